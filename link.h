@@ -1,0 +1,92 @@
+/* A connection that we keep up to a server or a peer: it finds the address, redials, matches
+ * replies to requests and measures silence. A bad reply costs only the connection. */
+#ifndef LINK_H
+#define LINK_H
+
+#include "net.h"
+#include "os.h"
+#include "resp.h"
+
+struct sentinel;
+struct link;
+
+struct address {
+    struct sentinel *sentinel;
+    char *host;       /* as we were told it */
+    char ip[IP_SIZE]; /* the last good one, or "" */
+    uint16_t port;
+    bool named; /* `host` needs looking up */
+    struct os_job *lookup;
+    int64_t looked_up_us;
+};
+
+struct reply {
+    struct resp_value value;
+    struct str rest; /* the values inside it, for resp_next() */
+    int64_t asked_us;
+};
+
+typedef void reply_handler(void *owner, struct reply *reply);
+
+struct request {
+    reply_handler *handler;
+    void *owner;
+    int64_t asked_us;
+};
+
+enum link_event {
+    LINK_DIALLED, /* queue the greeting now */
+    LINK_CHANGED, /* opened, lost or refused; unanswered requests are forgotten */
+    LINK_ANSWERED,
+};
+
+struct link {
+    struct address *address;
+    void *owner;
+    void (*notify)(void *owner, enum link_event event);
+    reply_handler *on_push;
+    struct conn *conn;
+    struct resp_scan scan;
+    struct request *requests; /* unanswered, oldest first, from `first` */
+    size_t first, pending, capacity;
+    bool open;
+    bool refused;       /* and not opened since */
+    int64_t dialled_us; /* of the present or last connection */
+    int64_t lost_us;    /* since when nothing has answered on a new connection, or 0 */
+    int64_t waiting_us; /* since when we have expected bytes in vain, or 0 */
+    int64_t round_trip_us;
+    char dialled_ip[IP_SIZE], local_ip[IP_SIZE];
+
+    int64_t pinged_us, replied_us, valid_us; /* the last PING, reply and valid reply, or 0 */
+    int64_t silent_us;                       /* the first PING still without a valid reply, or 0 */
+};
+
+void address_init(struct address *a, struct sentinel *s, struct str host, uint16_t port);
+void address_free(struct address *a);
+bool address_is(const struct address *a, struct str host, int64_t port);
+/* The host that clients and peers are told: the name or the IP, by announce-hostnames. */
+const char *address_host(const struct address *a);
+
+/* Dials, redials at most `redial_us` apart, and drops a connection that has gone quiet. */
+void link_step(struct link *l, int64_t redial_us);
+void link_close(struct link *l);
+void link_free(struct link *l);
+/* Queues a command whose words end with NULL. Without a connection it does nothing. */
+void link_send(struct link *l, reply_handler *handler, void *owner, const char *const words[]);
+#define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
+/* Discards the replies that `owner` is waiting for. */
+void link_forget(struct link *l, const void *owner);
+
+/* True, once per period, if the caller must now send PING; link_ponged() takes the outcome. */
+bool link_ping_due(struct link *l, int64_t period_us);
+void link_ponged(struct link *l, bool valid);
+/* True once PING has gone without a valid reply for longer than `limit_us`. */
+bool link_silent(const struct link *l, int64_t limit_us);
+/* Whether an answer is worth waiting for: not refused, and not keeping us waiting already. */
+bool link_responsive(const struct link *l);
+/* Whether the answer to a request made at `asked_us` came on the connection that is open now. */
+bool link_vouches(const struct link *l, int64_t asked_us);
+/* Down for longer than the moment it takes to reconnect after CLIENT KILL. */
+bool link_disconnected(const struct link *l);
+
+#endif
