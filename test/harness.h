@@ -55,6 +55,11 @@ void process_check_output(const char *name, const char *output);
 double process_cpu_ms(pid_t pid);
 int64_t process_resident_kb(pid_t pid);
 
+/* For programs other than tests: calls `work` in a process and a folder of its own, and cleans up
+ * after it, even on an interrupt, which then ends the caller too. A skip prints its reason. */
+enum attempt_result { ATTEMPT_DONE, ATTEMPT_FAILED, ATTEMPT_SKIPPED };
+enum attempt_result attempt(void (*work)(const void *argument), const void *argument);
+
 /* A free port below the ephemeral range that no other test on the machine will be given. */
 int port_reserve(void);
 
@@ -115,6 +120,7 @@ const struct reply *conn_ask(struct conn *conn, const char *format, ...) PRINTF_
 bool conn_send(struct conn *conn, const char *format, ...) PRINTF_LIKE(2, 3);
 bool conn_send_raw(struct conn *conn, const void *bytes, size_t length);
 const struct reply *conn_read(struct conn *conn);
+enum reply_type conn_skip(struct conn *conn);   /* conn_read without the cost of building a reply */
 const char *command_bytes(const char *command); /* as conn_send would send it */
 
 /* ---- Nodes: one server or sentinel (harness_node.c) ---- */

@@ -282,6 +282,13 @@ void file_append(const char *path, const char *format, ...)
     va_end(arguments);
 }
 
+int random_below(uint64_t *state, int bound)
+{
+    /* Knuth's 64-bit linear congruential generator, whose high bits are the good ones. */
+    *state = *state * 6364136223846793005U + 1442695040888963407U;
+    return (int)((*state >> 33U) % (uint64_t)bound);
+}
+
 double clock_ms(void)
 {
     struct timespec now;

@@ -66,6 +66,11 @@ const char *file_text(const char *path); /* "" if there is no such file */
 void file_put(const char *path, const char *format, ...) PRINTF_LIKE(2, 3);
 void file_append(const char *path, const char *format, ...) PRINTF_LIKE(2, 3);
 
+/* ---- Chance ---- */
+
+/* From 0 up to but not including `bound`. The same state gives the same sequence. */
+int random_below(uint64_t *state, int bound);
+
 /* ---- Time and waiting ---- */
 
 double clock_ms(void); /* monotonic, with a fraction */

@@ -326,17 +326,35 @@ static bool receive(struct conn *conn, double deadline_ms)
     return got > 0;
 }
 
-const struct reply *conn_read(struct conn *conn)
+/* The bytes of the next reply, valid until the next read; NULL if it does not come. */
+static const char *take_reply(struct conn *conn, size_t *length)
 {
     const double deadline_ms = clock_ms() + conn->limit_ms;
     while (!reply_is_whole(conn))
         if (!receive(conn, deadline_ms))
-            return conn->closed ? &hung_up : &timed_out;
-    const char *raw = memcpy(scratch(conn->scanned + 1), conn->input + conn->start, conn->scanned);
-    struct reply *reply = scratch(sizeof *reply);
-    build(reply, raw, raw + conn->scanned);
+            return NULL;
+    *length = conn->scanned;
     conn->start += conn->scanned;
     conn->scanned = 0;
     conn->awaited = 1;
+    return conn->input + conn->start - *length;
+}
+
+const struct reply *conn_read(struct conn *conn)
+{
+    size_t length = 0;
+    const char *bytes = take_reply(conn, &length);
+    if (!bytes)
+        return conn->closed ? &hung_up : &timed_out;
+    const char *raw = memcpy(scratch(length + 1), bytes, length);
+    struct reply *reply = scratch(sizeof *reply);
+    build(reply, raw, raw + length);
     return reply;
+}
+
+enum reply_type conn_skip(struct conn *conn)
+{
+    size_t length = 0;
+    const char *bytes = take_reply(conn, &length);
+    return bytes ? (enum reply_type)bytes[0] : REPLY_NONE;
 }

@@ -227,12 +227,23 @@ static const struct node *first_master_of(const struct cluster *cluster, const s
     return server->group == NONE ? server : cluster_server(cluster, server->group, 0);
 }
 
+static void start_servers_in_role(const struct cluster *cluster, bool masters)
+{
+    for (int i = 0; i < cluster->servers; i++) {
+        struct node *server = cluster->server[i];
+        if (!server->pid && (first_master_of(cluster, server) == server) == masters)
+            node_spawn(server, NULL);
+    }
+    for (int i = 0; i < cluster->servers; i++)
+        if (cluster->server[i]->pid)
+            node_await_up(cluster->server[i]);
+}
+
 void cluster_start_servers(struct cluster *cluster)
 {
-    /* In order, because a replica that finds no master waits a second to try again. */
-    for (int i = 0; i < cluster->servers; i++)
-        if (!cluster->server[i]->pid)
-            node_start(cluster->server[i]);
+    /* Masters first, because a replica that finds no master waits a second to try again. */
+    start_servers_in_role(cluster, true);
+    start_servers_in_role(cluster, false);
     for (int i = 0; i < cluster->servers; i++) {
         const struct node *master = first_master_of(cluster, cluster->server[i]);
         if (master != cluster->server[i])

@@ -5,12 +5,14 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <netinet/in.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -152,6 +154,12 @@ const char *child_output(const struct child *child)
 struct outcome child_await(struct child *child)
 {
     struct outcome outcome = {0};
+    /* Sleeping until the very moment of the exit lets the benchmark time short programs. */
+    struct pollfd ended = {(int)syscall(SYS_pidfd_open, child->pid, 0), POLLIN, 0};
+    if (ended.fd != -1) {
+        poll(&ended, 1, AWAIT_LIMIT_MS);
+        close(ended.fd);
+    }
     WHILE_NOT (AWAIT_LIMIT_MS, process_ended(child->pid, &outcome.status))
         harness_fail("%s did not end", child->name);
     outcome.out = file_text(child->out_path);
@@ -175,6 +183,35 @@ struct outcome run_shell(const char *format, ...)
     const char *script = vtextf(format, arguments);
     va_end(arguments);
     return run(ARGV("sh", "-c", script));
+}
+
+enum attempt_result attempt(void (*work)(const void *argument), const void *argument)
+{
+    harness_folder();
+    fflush(stdout);
+    signal(SIGINT, SIG_IGN);
+    const pid_t pid = fork();
+    if (pid == 0) {
+        signal(SIGINT, SIG_DFL);
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        work(argument);
+        harness_finish();
+        fflush(stdout);
+        _exit(0);
+    }
+    int raw = 0;
+    if (pid == -1 || waitpid(pid, &raw, 0) == -1)
+        harness_fail("cannot run a process: %s", strerror(errno));
+    const char *skipped = harness_skip_reason();
+    harness_remove_folder();
+    signal(SIGINT, SIG_DFL);
+    if (WIFSIGNALED(raw) && WTERMSIG(raw) == SIGINT)
+        raise(SIGINT);
+    if (skipped) {
+        printf("skipped: %s\n", skipped);
+        return ATTEMPT_SKIPPED;
+    }
+    return raw == 0 ? ATTEMPT_DONE : ATTEMPT_FAILED;
 }
 
 /* The lock is a name in the abstract socket namespace, which the kernel frees when we exit. */

@@ -1,0 +1,294 @@
+/* Everything else that users call: how long one call takes, and how much later the first write
+ * comes when a master crashes while every sentinel is flooded with that call.
+ * Calls that change a master are aimed at a spare one, never at the one that is to fail. */
+#include "bench.h"
+
+#include <poll.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/socket.h>
+
+enum {
+    TIMING_MS = 300,
+    TIMINGS_MIN = 5,
+    FLOOD_DEPTH = 8,
+    FLOOD_LEAD_MS = 100,
+    CAP_MS = 8000,
+    CALL_LIMIT_MS = 60000,
+    BUFFER_BYTES = 65536,
+};
+
+enum route { ON_ONE_CONNECTION, ON_A_NEW_CONNECTION, BY_HTTP, BY_THE_STATUS_COMMAND };
+
+struct call {
+    const char *label;
+    enum route route;
+    const char *command;
+    const char *undo; /* is not timed; it lets the command do its whole work again */
+};
+
+struct caller {
+    const struct call *call;
+    const struct node *sentinel;
+    int metrics_port;
+    struct conn *conn;
+    pthread_t thread;
+    atomic_bool stopping;
+};
+
+struct stage {
+    const struct side *side;
+    const struct cluster *cluster;
+    int metrics_port[SENTINELS_MAX];
+    int crashes;
+    struct figure calm; /* the outage with no flood */
+};
+
+static bool is_ours_alone(const struct call *call)
+{
+    return call->route == BY_HTTP || call->route == BY_THE_STATUS_COMMAND;
+}
+
+static void expect_answer(struct conn *conn, const char *command)
+{
+    const enum reply_type type = conn_skip(conn);
+    if (type == REPLY_NONE || type == REPLY_ERROR)
+        harness_fail("%s %s", command, type == REPLY_NONE ? "got no answer" : "was refused");
+}
+
+static void exchange(struct conn *conn, const char *command)
+{
+    conn_send(conn, "%s", command);
+    expect_answer(conn, command);
+}
+
+static struct conn *open_or_fail(const struct caller *caller, int port)
+{
+    /* Closing with a reset keeps a flood from using up the ports. */
+    const struct linger reset = {.l_onoff = 1};
+    struct conn *conn = conn_open(caller->sentinel->address, port, CALL_LIMIT_MS);
+    if (!conn)
+        harness_fail("%s: cannot connect", caller->call->label);
+    setsockopt(conn_fd(conn), SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
+    return conn;
+}
+
+static void fetch_metrics(struct conn *conn)
+{
+    static const char request[] = "GET /metrics HTTP/1.0\r\n\r\n";
+    char buffer[BUFFER_BYTES];
+    struct pollfd input = {.fd = conn_fd(conn), .events = POLLIN};
+    bool found = false;
+    conn_send_raw(conn, request, strlen(request));
+    for (ssize_t got = 0; poll(&input, 1, CALL_LIMIT_MS) == 1 &&
+                          (got = recv(input.fd, buffer, sizeof buffer - 1, 0)) > 0;) {
+        buffer[got] = '\0';
+        found = found || text_has(buffer, " 200 OK\r\n");
+    }
+    if (!found)
+        harness_fail("/metrics was not served");
+}
+
+static const char *address_of(const struct node *node)
+{
+    return textf("%s:%d", node->address, node->port);
+}
+
+static void call_once(const struct caller *caller)
+{
+    struct conn *conn = NULL;
+    switch (caller->call->route) {
+    case ON_ONE_CONNECTION:
+        exchange(caller->conn, caller->call->command);
+        break;
+    case ON_A_NEW_CONNECTION:
+        conn = open_or_fail(caller, caller->sentinel->port);
+        exchange(conn, caller->call->command);
+        break;
+    case BY_HTTP:
+        conn = open_or_fail(caller, caller->metrics_port);
+        fetch_metrics(conn);
+        break;
+    case BY_THE_STATUS_COMMAND:
+        /* 1 is an answer too: the spare master has no replica. */
+        if (run(ARGV(our_program(), "status", address_of(caller->sentinel))).status > 1)
+            harness_fail("sentinel status got no answer");
+        break;
+    }
+    conn_close(conn);
+}
+
+static void begin_calling(struct caller *caller, const struct stage *stage, int index,
+                          const struct call *call)
+{
+    *caller = (struct caller){call, stage->cluster->sentinel[index], stage->metrics_port[index],
+                              .conn = NULL};
+    caller->conn = open_or_fail(caller, caller->sentinel->port);
+}
+
+static void time_call(const struct stage *stage, const struct call *call)
+{
+    struct caller caller;
+    struct samples times = {0};
+    begin_calling(&caller, stage, 0, call);
+    const double end_ms = clock_ms() + TIMING_MS;
+    while (times.count < TIMINGS_MIN || (times.count < SAMPLES_MAX && clock_ms() < end_ms)) {
+        const double start_ms = clock_ms();
+        call_once(&caller);
+        samples_add(&times, EXACTLY(clock_ms() - start_ms));
+        if (call->undo)
+            exchange(caller.conn, call->undo);
+    }
+    conn_close(caller.conn);
+    report(call->label, percentile(&times, 50), "ms",
+           TARGET(is_ours_alone(call) ? NO_TARGET : AT_MOST_OF_STOCK, 1));
+}
+
+/* Stock has no command that only loads the file, so a restart is what the two share. */
+static void time_loading(const struct stage *stage)
+{
+    struct node *sentinel = stage->cluster->sentinel[0];
+    struct samples restarts = {0};
+    struct samples checks = {0};
+    for (int i = 0; i < TIMINGS_MIN; i++) {
+        node_kill(sentinel);
+        double start_ms = clock_ms();
+        if (!stage->side->stock && run(ARGV(our_program(), "-t", sentinel->config)).status != 0)
+            harness_fail("sentinel -t rejects the saved config");
+        samples_add(&checks, EXACTLY(clock_ms() - start_ms));
+        start_ms = clock_ms();
+        node_start(sentinel);
+        samples_add(&restarts, EXACTLY(clock_ms() - start_ms));
+    }
+    report("loading the config: start to first answer", percentile(&restarts, 50), "ms",
+           TARGET(AT_MOST_OF_STOCK, 1));
+    if (!stage->side->stock)
+        report("sentinel -t", percentile(&checks, 50), "ms", TARGET(NO_TARGET, 0));
+    cluster_await_discovery(stage->cluster);
+}
+
+static void call_in_a_pipeline(const struct caller *caller)
+{
+    const struct call *call = caller->call;
+    const char *batch = "";
+    for (int i = 0; i < FLOOD_DEPTH; i++)
+        batch =
+            textf("%s%s", batch, command_bytes(i % 2 && call->undo ? call->undo : call->command));
+    conn_send_raw(caller->conn, batch, strlen(batch));
+    for (int i = 0; i < FLOOD_DEPTH; i++)
+        expect_answer(caller->conn, call->command);
+}
+
+static void *flood(void *object)
+{
+    struct caller *caller = object;
+    while (!caller->stopping) {
+        if (caller->call->route == ON_ONE_CONNECTION)
+            call_in_a_pipeline(caller);
+        else
+            call_once(caller);
+        scratch_release(NULL);
+    }
+    return NULL;
+}
+
+static void end_flood(void *object)
+{
+    struct caller *caller = object;
+    caller->stopping = true;
+    pthread_join(caller->thread, NULL);
+    conn_close(caller->conn);
+}
+
+/* Returns what to give harness_finish_through to end it. */
+static const void *begin_flood(const struct stage *stage, int index, const struct call *call)
+{
+    if (call->route == BY_THE_STATUS_COMMAND)
+        return child_start(ARGV("sh", "-c", "while :; do \"$0\" status \"$1\"; done >/dev/null",
+                                our_program(), address_of(stage->cluster->sentinel[index])));
+    struct caller *caller = scratch(sizeof *caller);
+    begin_calling(caller, stage, index, call);
+    if (pthread_create(&caller->thread, NULL, flood, caller) != 0)
+        harness_fail("cannot start a thread");
+    harness_defer(end_flood, caller);
+    return caller;
+}
+
+/* With one master it must be restored after each crash; with many, another is taken. */
+static int next_victim(struct stage *stage)
+{
+    if (stage->side->masters > 1)
+        return ++stage->crashes;
+    restore_group(stage->cluster, 0);
+    return 0;
+}
+
+/* With no call, there is no flood. */
+static struct figure outage_under(struct stage *stage, const struct call *call)
+{
+    struct samples outages = {0};
+    for (int trial = 0; trial < (stage->side->stock ? 1 : 3); trial++) {
+        const int group = next_victim(stage);
+        const void *first = call ? begin_flood(stage, 0, call) : NULL;
+        for (int i = 1; call && i < stage->cluster->sentinels; i++)
+            begin_flood(stage, i, call);
+        sleep_ms(FLOOD_LEAD_MS);
+        samples_add(&outages, time_outage(stage->cluster, group, node_kill, CAP_MS).to_write);
+        if (first)
+            harness_finish_through(first);
+    }
+    return percentile(&outages, 50);
+}
+
+static void report_delay(const struct stage *stage, const char *cause, struct figure outage)
+{
+    outage.value = outage.value > stage->calm.value ? outage.value - stage->calm.value : 0;
+    report(textf("delay by %s", cause), outage, "ms", TARGET(AT_MOST, 50));
+}
+
+void drill_calls(const struct side *side)
+{
+    struct cluster *cluster = sized_cluster(side->masters, STOCK_OF(side));
+    const struct node *spare = cluster_add_server(cluster, NULL);
+    const struct node *extra = cluster_add_server(cluster, NULL);
+    const struct call calls[] = {
+        {"MASTERS", ON_ONE_CONNECTION, "SENTINEL MASTERS", NULL},
+        {"REPLICAS", ON_ONE_CONNECTION, "SENTINEL REPLICAS " MASTER, NULL},
+        {"INFO", ON_ONE_CONNECTION, "INFO", NULL},
+        {"a connection per look-up", ON_A_NEW_CONNECTION, LOOK_UP, NULL},
+        {"sentinel status", BY_THE_STATUS_COMMAND, NULL, NULL},
+        {"/metrics", BY_HTTP, NULL, NULL},
+        {"FLUSHCONFIG", ON_ONE_CONNECTION, "SENTINEL FLUSHCONFIG", NULL},
+        {"SET", ON_ONE_CONNECTION, "SENTINEL SET spare parallel-syncs 2",
+         "SENTINEL SET spare parallel-syncs 1"},
+        {"MONITOR", ON_ONE_CONNECTION,
+         textf("SENTINEL MONITOR extra %s %d 2", extra->address, extra->port),
+         "SENTINEL REMOVE extra"},
+        {"RESET", ON_ONE_CONNECTION, "SENTINEL RESET spare", NULL},
+    };
+    struct stage stage = {side, cluster, .crashes = 0};
+    for (int i = 0; i < cluster->sentinels; i++) {
+        node_configure(cluster->sentinel[i], "sentinel monitor spare %s %d 2", spare->address,
+                       spare->port);
+        stage.metrics_port[i] = port_reserve();
+        if (!side->stock)
+            node_configure(cluster->sentinel[i], "metrics-port %d", stage.metrics_port[i]);
+    }
+    introduce_members(cluster);
+    cluster_start(cluster);
+
+    for (int i = 0; i < COUNT_OF(calls); i++)
+        if (!side->stock || !is_ours_alone(&calls[i]))
+            time_call(&stage, &calls[i]);
+    time_loading(&stage);
+
+    stage.calm = outage_under(&stage, NULL);
+    report("crash to first write, undisturbed", stage.calm, "ms", TARGET(NO_TARGET, 0));
+    report_delay(&stage, "5,000 subscribers",
+                 time_broadcast(cluster, next_victim(&stage), CAP_MS).to_write);
+    for (int i = 0; i < COUNT_OF(calls); i++)
+        if (!side->stock || !is_ours_alone(&calls[i]))
+            report_delay(&stage, textf("a flood of %s", calls[i].label),
+                         outage_under(&stage, &calls[i]));
+}
