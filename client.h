@@ -9,6 +9,8 @@ void client_init(struct sentinel *s);
 void client_free(struct sentinel *s);
 /* The handler for listeners, whose owner is the sentinel. */
 void client_accept(struct conn *conn, enum conn_event event);
+/* The same for the listeners on metrics-port. */
+void client_accept_http(struct conn *conn, enum conn_event event);
 /* Releases replies whose save has ended, serves waiting requests and enforces timeouts. */
 void client_step(struct sentinel *s);
 
