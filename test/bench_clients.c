@@ -14,6 +14,7 @@ enum {
     IDLE_CLIENTS = 20,
     PIPELINE = 32,
     LOAD_MS = 2000,
+    SHRINK_MS = 7000, /* stock takes some seconds to shrink the buffers of idle clients */
     BUFFER_BYTES = 16384,
 };
 
@@ -102,7 +103,7 @@ static void load_beside_subscribers(const struct node *sentinel)
         conn_ask(idle[i], "PING");
     }
     subscribe_many(sentinel);
-    sleep_ms(LOAD_MS / 2.0);
+    sleep_ms(SHRINK_MS);
     const struct figure resident = EXACTLY((double)process_resident_kb(sentinel->pid) / 1024);
 
     struct load load = {sentinel, 1, 0};

@@ -6,9 +6,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A sentinel that is silent for CONTACT_LIMIT_MS is left alone for SHUN_MS, and a write that is
- * unanswered for WRITE_LIMIT_MS is given up. */
-enum { DEFAULT_INTERVAL_MS = 5, CONTACT_LIMIT_MS = 200, SHUN_MS = 1000, WRITE_LIMIT_MS = 30000 };
+enum {
+    DEFAULT_INTERVAL_MS = 5,
+    STALL_MS = 100,         /* a write unanswered for so long starts the look-ups */
+    WRITE_LIMIT_MS = 30000, /* and after so long it is given up */
+    CONTACT_LIMIT_MS = 200, /* a sentinel that is silent for so long */
+    SHUN_MS = 1000,         /* is left alone for so long */
+};
 
 struct source {
     const struct node *sentinel;
@@ -93,7 +97,7 @@ static bool write_once(struct writer *writer)
         if (conn_is_closed(writer->conn) || writer->stopping ||
             clock_ms() - ack.sent_ms > WRITE_LIMIT_MS)
             return false;
-        const struct reply *address = look_up(writer);
+        const struct reply *address = clock_ms() - ack.sent_ms > STALL_MS ? look_up(writer) : NULL;
         if (address && address->item[1].integer != ack.port)
             return false;
     }

@@ -3,9 +3,9 @@
  * Three hosts each hold a server and a sentinel. An episode is one fault, its repair, the group's
  * return to one master, and an audit, so each lost write belongs to one fault. Asynchronous
  * replication explains a loss only if the fault took the master away, and then only of a write
- *  - made in that episode,
+ *  - that this master acknowledged in that episode,
  *  - that no live, reachable replica was seen to hold from before the fault, and
- *  - in a cut, acknowledged before the fence was due.
+ *  - that came before the master was due to be fenced or demoted.
  * Any other loss, or a group that does not settle, fails the run. The seed fixes the faults. */
 #include "harness.h"
 
@@ -17,7 +17,8 @@
 enum {
     MEMBERS = 3,
     DOWN_AFTER_MS = 1000,
-    FENCE_DUE_MS = 2000 + 500, /* max(down-after, 2 s), and a margin for a busy machine */
+    FENCE_DUE_MS = 2000, /* max(down-after, 2 s) */
+    MARGIN_MS = 500,     /* for a busy machine */
     QUIET_MS_MAX = 1000,
     SAMPLE_MS = 10,
 };
@@ -36,15 +37,13 @@ struct episode {
     double start_ms, fault_ms;
     const struct node *unreachable; /* a replica that the fault has taken away too */
     int64_t newest_held;            /* the last write from before the fault seen on a replica */
+    int exposed_ms; /* how long after the fault the master may still acknowledge in vain; or 0 */
     const char *remark;
 };
-
-enum exposure { LOSES_NOTHING, LOSES_THE_TAIL, LOSES_UNTIL_FENCED };
 
 struct fault {
     const char *name;
     void (*strike)(struct episode *episode); /* and repair */
-    enum exposure exposure;
     int hold_ms_max;
     bool is_cut;
 };
@@ -70,8 +69,9 @@ static void sample_replicas(struct episode *episode, struct acks acks)
 }
 
 /* Lets a fault of the master last, while looking at what the replicas have. */
-static void hold(struct episode *episode)
+static void hold(struct episode *episode, int exposed_ms)
 {
+    episode->exposed_ms = exposed_ms + MARGIN_MS;
     const int recent = writer_count(episode->writer) - QUIET_MS_MAX;
     do {
         const void *mark = scratch_mark();
@@ -84,7 +84,7 @@ static void hold(struct episode *episode)
 static void kill_master(struct episode *episode)
 {
     node_kill(episode->master);
-    hold(episode);
+    hold(episode, 0);
     node_start(episode->master);
 }
 
@@ -96,28 +96,28 @@ static void kill_master_with_a_replica_behind(struct episode *episode)
     episode->fault_ms = clock_ms();
     node_kill(episode->master);
     node_thaw(episode->replica);
-    hold(episode);
+    hold(episode, 0);
     node_start(episode->master);
 }
 
 static void freeze_master(struct episode *episode)
 {
     node_freeze(episode->master);
-    hold(episode);
+    hold(episode, episode->hold_ms);
     node_thaw(episode->master);
 }
 
 static void cut_master(struct episode *episode)
 {
     hosts_isolate(HOST(episode->master->host));
-    hold(episode);
+    hold(episode, FENCE_DUE_MS);
     hosts_heal();
 }
 
 static void cut_master_one_way(struct episode *episode)
 {
     hosts_cut_one_way(HOST(episode->master->host), ~HOST(episode->master->host));
-    hold(episode);
+    hold(episode, FENCE_DUE_MS);
     hosts_heal();
 }
 
@@ -179,34 +179,33 @@ static void kill_the_sentinel_in_a_switchover(struct episode *episode)
 }
 
 static const struct fault faults[] = {
-    {"kill the master", kill_master, LOSES_THE_TAIL, 2000, false},
-    {"kill the master, a replica behind", kill_master_with_a_replica_behind, LOSES_THE_TAIL, 2000,
-     false},
-    {"freeze the master", freeze_master, LOSES_THE_TAIL, 3000, false},
-    {"cut off the master's host", cut_master, LOSES_UNTIL_FENCED, 6000, true},
-    {"cut the master's host one way", cut_master_one_way, LOSES_UNTIL_FENCED, 6000, true},
-    {"cut off a replica's host", cut_replica, LOSES_NOTHING, 4000, true},
-    {"kill a replica", kill_replica, LOSES_NOTHING, 2000, false},
-    {"freeze a replica", freeze_replica, LOSES_NOTHING, 3000, false},
-    {"kill a sentinel", kill_sentinel, LOSES_NOTHING, 2000, false},
-    {"freeze a sentinel", freeze_sentinel, LOSES_NOTHING, 3000, false},
-    {"switchover", switch_over, LOSES_NOTHING, 0, false},
-    {"switchover, its sentinel killed", kill_the_sentinel_in_a_switchover, LOSES_NOTHING, 10,
-     false},
+    {"kill the master", kill_master, 2000, false},
+    {"kill the master, a replica behind", kill_master_with_a_replica_behind, 2000, false},
+    {"freeze the master", freeze_master, 3000, false},
+    {"cut off the master's host", cut_master, 6000, true},
+    {"cut the master's host one way", cut_master_one_way, 6000, true},
+    {"cut off a replica's host", cut_replica, 4000, true},
+    {"kill a replica", kill_replica, 2000, false},
+    {"freeze a replica", freeze_replica, 3000, false},
+    {"kill a sentinel", kill_sentinel, 2000, false},
+    {"freeze a sentinel", freeze_sentinel, 3000, false},
+    {"switchover", switch_over, 0, false},
+    {"switchover, its sentinel killed", kill_the_sentinel_in_a_switchover, 10, false},
 };
 
 /* Why this loss should not have happened, or NULL. */
-static const char *objection(const struct episode *episode, const struct fault *fault,
-                             const struct ack *lost)
+static const char *objection(const struct episode *episode, const struct ack *lost)
 {
     if (lost->acked_ms < episode->start_ms)
         return "it had reached every replica in an earlier episode";
-    if (fault->exposure == LOSES_NOTHING)
+    if (!episode->exposed_ms)
         return "this fault must lose nothing";
     if (lost->number <= episode->newest_held)
         return "a live, reachable replica had it";
-    if (fault->exposure == LOSES_UNTIL_FENCED && lost->acked_ms > episode->fault_ms + FENCE_DUE_MS)
-        return "the master should have been fenced by then";
+    if (lost->port != episode->master->port)
+        return "the fault did not touch that server";
+    if (lost->acked_ms > episode->fault_ms + episode->exposed_ms)
+        return "the master should have been fenced or demoted by then";
     return NULL;
 }
 
@@ -216,8 +215,8 @@ struct ledger {
     int count;
 };
 
-static struct tally audit(const struct episode *episode, const struct fault *fault,
-                          const struct node *master, struct ledger *ledger)
+static struct tally audit(const struct episode *episode, const struct node *master,
+                          struct ledger *ledger)
 {
     struct tally tally = {.episodes = 1, .failovers = master != episode->master};
     const struct acks lost = writer_lost(episode->writer, master);
@@ -229,7 +228,7 @@ static struct tally audit(const struct episode *episode, const struct fault *fau
         if (known < ledger->count && ledger->number[known] == ack->number)
             continue;
         tally.lost++;
-        const char *why = objection(episode, fault, ack);
+        const char *why = objection(episode, ack);
         if (why && tally.unexplained++ == 0)
             printf("UNEXPLAINED: write %" PRId64 ", acknowledged on port %d at %+.1f ms from the "
                    "fault, is lost, but %s\n",
@@ -324,7 +323,7 @@ static void soak(const void *argument)
         master = converge(&episode);
         synced_ms = clock_ms();
         cluster_await_settled(cluster, 0);
-        const struct tally tally = audit(&episode, fault, master, &ledger);
+        const struct tally tally = audit(&episode, master, &ledger);
         printf("          master %s, outage %.0f ms, %d lost %s\n", master->name,
                tally.longest_gap_ms, tally.lost, episode.remark);
         add(&tallies[choice], tally);
