@@ -25,4 +25,21 @@ void event_member(const struct member *m, enum log_level level, const char *name
 /* Queues the client-reconfig script for a move from `old` to the group's present master. */
 void event_reconfigure_clients(const struct group *g, const struct node *old, bool led);
 
+/* A script that runs or waits. */
+struct script {
+    struct script *next;
+    struct sentinel *sentinel;
+    char *argv[9];    /* ends with NULL */
+    int64_t pid;      /* 0 while it waits */
+    int64_t start_us; /* when it started, or when it may */
+    int runs;
+    bool killed;
+};
+
+struct scripts {
+    struct script *queue; /* oldest first */
+    int64_t count, running;
+    int64_t wake_us;
+};
+
 #endif

@@ -53,6 +53,20 @@ bool str_is_host(struct str text); /* an IP address, or what could be a host nam
 /* Matches `*`, `?`, `[a-z]`, `[^a]` and `\`, in time bounded by the product of the sizes. */
 bool glob_match(struct str pattern, struct str text, bool any_case);
 
+/* The words of one line. All zeros is empty. Each word is also terminated. */
+struct words {
+    struct str *word;
+    size_t count, capacity;
+    struct buf bytes;
+};
+
+/* Splits a line as stock does, with "double quotes" and their escapes, and 'single quotes'. It
+ * replaces what `out` held. False if the quotes are unbalanced. */
+bool words_split(struct words *out, struct str line);
+void words_free(struct words *w);
+/* Appends a space and one word, quoted if words_split() needs that to read it back. */
+void buf_add_word(struct buf *b, struct str word);
+
 static inline int64_t least(int64_t a, int64_t b)
 {
     return a < b ? a : b;
