@@ -8,6 +8,8 @@
 
 enum { NODES_MAX = 128, MEMBERS_MAX = 32, HISTORY_IDS = 4 };
 
+#define RESET_BLANK_US MS(150) /* how long the lists stay empty after RESET */
+
 enum role { ROLE_UNKNOWN, ROLE_MASTER, ROLE_REPLICA };
 
 /* What a server's INFO says. Ids are "" when absent or all zeros. */
@@ -32,25 +34,27 @@ struct node {
     struct link commands, hellos;
 
     struct info info;
-    char *info_text;                /* for INFO-CACHE, or NULL */
-    int64_t info_sent_us;           /* the last request */
-    int64_t info_answered_us;       /* the last reply, even an error */
-    int64_t info_asked_us, info_us; /* when `info` was requested, and when it came */
-    int64_t role_us;                /* since when it has had this role and master */
+    char *info_text;                           /* for INFO-CACHE, or NULL */
+    int64_t info_sent_us;                      /* the last request */
+    int64_t info_settled_us, info_answered_us; /* of the last reply, even an error: asked, came */
+    int64_t info_asked_us, info_us;            /* when `info` was requested, and when it came */
+    int64_t role_us;                           /* since when it has had this role and master */
     int64_t glanced_us, hello_sent_us, hello_heard_us;
     int64_t down_us;      /* since when it is subjectively down, or 0 */
     int64_t synced_us;    /* when last seen up to date, as master or connected replica */
     int64_t acked_offset; /* by the master's last INFO; -1 if that did not list it */
-    int64_t rebooted_us;
+    int64_t rebooted_us, script_killed_us;
 
     char run_id[ID_SIZE]; /* saved: the process last seen as a replica, or accepted as master */
     bool had_aof;         /* saved: when last seen up to date */
     bool was_master;      /* saved: deposed, and not yet seen up to date as a replica */
 
-    char *complaint;    /* the server's last refusal, until it is cured; or NULL */
+    char *complaint; /* the server's last refusal, until it is cured; or NULL */
+    int64_t complaint_us, probed_us;
     int64_t refused_us; /* when it last turned down PING for who we are, or 0 */
-    bool busy, killing_script;
+    bool busy, killing_script, counted_down, owes_kill;
     bool may_not_pause, may_not_replicate, rewrite_failed;
+    bool demoted;          /* it went from master to replica without a restart */
     bool foreign_replicas; /* it feeds servers that we do not know */
     bool reserved;         /* hidden by RESET */
     bool alias;            /* another address of an earlier node */
@@ -105,7 +109,7 @@ struct member {
     char draft_run_id[ID_SIZE];
     int64_t phase_us;
     int64_t opinion_us; /* when we asked for `says_down` and the vote */
-    bool says_down;
+    bool says_down, backs_us;
     char voted_for[ID_SIZE];
     int64_t vote_epoch;
     int64_t misses_us; /* when it last agreed that the member being retired is gone */
@@ -153,8 +157,12 @@ struct attempt {
     enum cause cause;
     int64_t epoch;
     int64_t stood_us, stage_us, round_us;
+    int64_t goal_offset, goal_us; /* what the target must reach, and when that was set */
     struct node *target;
-    bool unvoted; /* the operator's word stands in for a majority */
+    struct node *heir;    /* a better replica that has less data, and so must wait; or NULL */
+    struct node *paused;  /* by us, or NULL */
+    char run_id[ID_SIZE]; /* of the target, when promoted */
+    bool unvoted;         /* the operator's word stands in for a majority */
 };
 
 struct fence {
@@ -184,7 +192,8 @@ struct group {
     int64_t switched_us;  /* when we learned it */
     struct history history;
     enum fitness fitness;
-    bool master_proven;  /* sound at least once since `switched_us` */
+    bool master_excused; /* down, but only refusing us, or about to lose its script */
+    int64_t proven_us;   /* when we asked for the last INFO that showed it sound */
     int64_t odown_us;    /* since when the master is objectively down, or 0 */
     int64_t nudged_us;   /* when a peer last asked whether it is down */
     int64_t reset_us;    /* a RESET that a live master has not yet confirmed, or 0 */

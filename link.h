@@ -44,7 +44,7 @@ struct link {
     struct address *address;
     void *owner;
     void (*notify)(void *owner, enum link_event event);
-    reply_handler *on_push;
+    reply_handler *on_push; /* for published messages: the channel and the text */
     struct conn *conn;
     struct resp_scan scan;
     struct request *requests; /* unanswered, oldest first, from `first` */
@@ -76,6 +76,8 @@ void link_send(struct link *l, reply_handler *handler, void *owner, const char *
 #define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 /* Discards the replies that `owner` is waiting for. */
 void link_forget(struct link *l, const void *owner);
+/* A copy of an error's text that is safe to log. */
+char *link_complaint(const struct reply *reply, const char *secret);
 
 /* True, once per period, if the caller must now send PING; link_ponged() takes the outcome. */
 bool link_ping_due(struct link *l, int64_t period_us);

@@ -14,14 +14,18 @@ bool info_parse(struct info *out, struct str text, info_replica_fn *replica, voi
 void monitor_init_node(struct node *n);
 void monitor_step(struct group *g);
 
-/* Sends a command to a server, honouring rename-command. `handler` gets the node; with NULL, a
- * refusal is noted as its complaint. */
+/* Sends a command to a server, honouring rename-command. `handler` gets the node; NULL stands
+ * for monitor_note(). */
 void monitor_send(struct node *n, struct link *l, reply_handler *handler,
                   const char *const words[]);
+/* A reply handler that logs a refusal and keeps it as the node's complaint. */
+void monitor_note(void *owner, struct reply *reply);
 /* Whether `n->info` was requested at or after `since_us`, on the open link. Asks if not, and
  * again `period_us` after each answer. */
 bool monitor_sample(struct node *n, int64_t since_us, int64_t period_us);
-/* Likewise for every replica. True once none is worth waiting for. */
+/* Asks for INFO now, behind whatever has just been sent. */
+void monitor_resample(struct node *n);
+/* monitor_sample() for every replica. True once none is worth waiting for. */
 bool monitor_sample_replicas(struct group *g, int64_t since_us, int64_t period_us);
 /* Finds out, with no effect on the server, whether it would let us pause it and change its role.
  * The flags are current once a later sample has arrived. */

@@ -29,6 +29,12 @@ void hello_write(struct buf *out, const struct group *g, const struct link *l);
 void peer_hello(struct sentinel *s, struct str text, enum hello_source source,
                 const struct node *via);
 
+/* How long after the last one we hold that a sentinel's hellos have stopped. */
+static inline int64_t peer_hello_life_us(const struct sentinel *s)
+{
+    return 3 * MS(s->tuning.hello_ms);
+}
+
 void peer_init(struct peer *p);
 void peer_step_link(struct peer *p);
 void peer_step(struct group *g);

@@ -5,6 +5,8 @@
 
 #include "group.h"
 
+#include <string.h>
+
 /* From least to most. */
 enum holding {
     HOLDS_NOTHING,
@@ -40,6 +42,16 @@ struct choice {
     struct node *fullest;   /* has the most data, and so serves first; NULL if none is eligible */
     struct node *preferred; /* by priority, then offset, then run id */
 };
+
+static inline bool same_id(const char *a, const char *b)
+{
+    return a[0] != '\0' && strcmp(a, b) == 0;
+}
+
+static inline bool has_connected(const struct info *info)
+{
+    return info->role == ROLE_REPLICA && (info->link_up || info->link_down_s >= 0);
+}
 
 enum holding select_holding(const struct node *n);
 /* The node that a replica copies, or NULL if it is none of ours. */

@@ -47,6 +47,7 @@ struct sentinel {
     int64_t stepped_us; /* the previous step: whatever arrived before it has been read */
     int64_t due_us;     /* the earliest time named since the step began */
     int64_t watch_us;   /* when a group or peer next needs a step */
+    int64_t planned_us; /* when the next step should run at the latest */
     int64_t resumed_us; /* the end of the last stall: earlier answers justify nothing */
     int64_t tilt_us;    /* since when we only gather fresh samples, or 0 */
     int64_t delay_us, delay_max_us; /* how late the last step ran, and the latest ever */
@@ -59,7 +60,8 @@ void sentinel_init(struct sentinel *s, struct os *os, struct net *net);
 void sentinel_free(struct sentinel *s);
 /* Does all that is due and returns when to be called again, unless an event comes first. */
 int64_t sentinel_step(struct sentinel *s);
-/* Reads the clock. Every handler that net.c or os.c calls begins with it. */
+/* Reads the clock. Every handler that net.c or os.c calls begins with it, and so does any act that
+ * must be told apart from what the same step did earlier. */
 void sentinel_tick(struct sentinel *s);
 /* Has every group stepped, after a change that concerns them all. */
 void sentinel_wake(struct sentinel *s);
@@ -75,7 +77,8 @@ static inline bool due(struct sentinel *s, int64_t when_us)
 /* due() for periodic work. Periods start at multiples of their length, so traffic is batched. */
 static inline bool due_again(struct sentinel *s, int64_t last_us, int64_t period_us)
 {
-    return last_us == 0 || due(s, (last_us / period_us + 1) * period_us);
+    due(s, (s->now_us / period_us + 1) * period_us);
+    return last_us == 0 || last_us / period_us != s->now_us / period_us;
 }
 
 /* How often to look at something that began at `since_us`: eagerly at first, then ever less. */

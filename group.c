@@ -1,0 +1,411 @@
+/* The lifetime of the sentinel's groups, nodes and members, and the step that drives them. */
+#include "group.h"
+
+#include "client.h"
+#include "election.h"
+#include "event.h"
+#include "failover.h"
+#include "monitor.h"
+#include "peer.h"
+#include "reconcile.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define LATE_US MS(20)
+#define STALL_US MS(250)
+
+#define UNLINK(type, list, item)                                                                   \
+    for (type **at = &(list); *at != NULL; at = &(*at)->next)                                      \
+        if (*at == (item)) {                                                                       \
+            *at = (item)->next;                                                                    \
+            break;                                                                                 \
+        }
+
+struct node *node_find(const struct group *g, struct str host, int64_t port)
+{
+    struct node *n;
+    if (g->master != NULL && address_is(&g->master->address, host, port))
+        return g->master;
+    EACH (n, g->nodes)
+        if (address_is(&n->address, host, port))
+            return n;
+    return NULL;
+}
+
+struct node *node_add(struct group *g, struct str host, uint16_t port)
+{
+    struct node *n = node_find(g, host, port), **last = &g->nodes;
+    size_t count = 0;
+    for (; *last != NULL; last = &(*last)->next)
+        count++;
+    if (n != NULL || count == NODES_MAX)
+        return n;
+    n = *last = must_alloc(sizeof *n);
+    n->group = g;
+    address_init(&n->address, g->sentinel, host, port);
+    monitor_init_node(n);
+    group_wake(g);
+    return n;
+}
+
+void node_remove(struct node *n)
+{
+    struct group *g = n->group;
+    UNLINK(struct node, g->nodes, n)
+    if (g->plan.target == n || g->attempt.target == n || g->attempt.heir == n)
+        failover_cancel(g);
+    if (g->rumour == n)
+        g->rumour = NULL;
+    if (g->fence.node == n)
+        g->fence.node = NULL;
+    g->sentinel->links_down -= n->counted_down;
+    g->sentinel->info_bytes -= str_of(n->info_text).size;
+    link_free(&n->commands);
+    link_free(&n->hellos);
+    address_free(&n->address);
+    free(n->info_text);
+    free(n->complaint);
+    free(n);
+}
+
+bool node_listed(const struct node *n)
+{
+    return n != n->group->master && !n->reserved && !n->alias;
+}
+
+static struct peer *peer_acquire(struct sentinel *s, const char *id, struct str host, uint16_t port)
+{
+    struct peer *p;
+    EACH (p, s->peers)
+        if (strcmp(p->id, id) == 0 && address_is(&p->address, host, port))
+            return p;
+    p = must_alloc(sizeof *p);
+    p->next = s->peers;
+    s->peers = p;
+    str_to_id(str_of(id), p->id);
+    address_init(&p->address, s, host, port);
+    peer_init(p);
+    return p;
+}
+
+struct member *member_add(struct group *g, const char *id, struct str host, uint16_t port)
+{
+    struct member **last = &g->members;
+    size_t count = 0;
+    for (; *last != NULL; last = &(*last)->next, count++)
+        if (strcmp((*last)->peer->id, id) == 0 && address_is(&(*last)->peer->address, host, port))
+            return *last;
+    if (count == MEMBERS_MAX)
+        return NULL;
+    struct member *m = *last = must_alloc(sizeof *m);
+    m->group = g;
+    m->peer = peer_acquire(g->sentinel, id, host, port);
+    m->peer->users++;
+    group_wake(g);
+    return m;
+}
+
+/* Its peer may be in the middle of a reply, and is freed by the next step. */
+void member_remove(struct member *m)
+{
+    struct group *g = m->group;
+    UNLINK(struct member, g->members, m)
+    if (g->retiring == m)
+        g->retiring = NULL;
+    link_forget(&m->peer->link, m);
+    m->peer->users--;
+    group_wake(g);
+    free(m);
+}
+
+bool member_listed(const struct member *m)
+{
+    return m->confirmed && !m->reserved;
+}
+
+static void free_unused_peers(struct sentinel *s)
+{
+    for (struct peer **at = &s->peers; *at != NULL;) {
+        struct peer *p = *at;
+        if (p->users > 0) {
+            at = &p->next;
+            continue;
+        }
+        *at = p->next;
+        link_free(&p->link);
+        address_free(&p->address);
+        free(p->complaint);
+        free(p);
+    }
+}
+
+/* The index of the first group whose name is not less than `name`. */
+static size_t group_index(const struct sentinel *s, struct str name)
+{
+    size_t low = 0, high = s->group_count;
+    while (low < high) {
+        const size_t middle = low + (high - low) / 2;
+        if (strncmp(s->groups[middle]->name, name.data, name.size) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+struct group *group_find(const struct sentinel *s, struct str name)
+{
+    const size_t i = name.size == 0 ? 0 : group_index(s, name);
+    return i < s->group_count && str_equal(name, s->groups[i]->name) ? s->groups[i] : NULL;
+}
+
+struct group *group_add(struct sentinel *s, struct str name, struct str host, uint16_t port)
+{
+    struct group *g = must_alloc(sizeof *g);
+    g->sentinel = s;
+    g->name = must_copy(name);
+    const size_t i = group_index(s, str_of(g->name));
+    s->groups = must_resize(s->groups, (s->group_count + 1) * sizeof *s->groups);
+    memmove(s->groups + i + 1, s->groups + i, (s->group_count++ - i) * sizeof *s->groups);
+    s->groups[i] = g;
+    config_init_group(g);
+    g->master = node_add(g, host, port);
+    return g;
+}
+
+void group_remove(struct group *g)
+{
+    struct sentinel *s = g->sentinel;
+    const size_t i = group_index(s, str_of(g->name));
+    memmove(s->groups + i, s->groups + i + 1, (--s->group_count - i) * sizeof *s->groups);
+    failover_cancel(g);
+    while (g->members != NULL)
+        member_remove(g->members);
+    while (g->nodes != NULL)
+        node_remove(g->nodes);
+    config_free_group(g);
+    free(g->name);
+    free(g);
+}
+
+void group_wake(struct group *g)
+{
+    g->wake_us = g->sentinel->watch_us = 0;
+}
+
+void group_reconfigured(struct group *g, bool reconnect)
+{
+    struct node *n;
+    struct member *m;
+    EACH (n, g->nodes) {
+        if (reconnect) {
+            link_close(&n->commands);
+            link_close(&n->hellos);
+            n->balked_us = 0;
+        }
+    }
+    EACH (m, g->members)
+        m->sent_us = 0;
+    group_wake(g);
+}
+
+void group_reset(struct group *g)
+{
+    struct node *n;
+    struct member *m;
+    EACH (n, g->nodes)
+        n->reserved = n != g->master;
+    EACH (m, g->members)
+        m->reserved = true;
+    g->reset_us = g->sentinel->now_us;
+    group_wake(g);
+    event_node(g->master, LOG_LEVEL_WARNING, "+reset-master", NULL);
+}
+
+static void record_outcome(struct group *g, const struct node *old, bool led)
+{
+    struct sentinel *s = g->sentinel;
+    const int64_t signs_us[] = {old->commands.silent_us, old->down_us, g->plan.since_us,
+                                g->vote_epoch == g->config_epoch ? g->voted_us : 0};
+    int64_t began_us = s->now_us;
+    for (size_t i = 0; i < COUNT(signs_us); i++)
+        if (signs_us[i] != 0)
+            began_us = least(began_us, signs_us[i]);
+    g->outcome.count++;
+    g->outcome.wall_ms = os_wall_ms(s->os);
+    g->outcome.duration_us = s->now_us - began_us;
+    g->outcome.duration_sum_us += g->outcome.duration_us;
+    g->outcome.led = led;
+}
+
+void group_switch(struct group *g, struct node *master, int64_t epoch, bool led)
+{
+    struct sentinel *s = g->sentinel;
+    struct node *old = g->master, *n;
+    g->config_epoch = epoch;
+    s->current_epoch = most(s->current_epoch, epoch);
+    g->switched_us = g->hello_us = s->now_us;
+    g->odown_us = g->ready_us = g->retry_us = g->failures = g->repointing_us = 0;
+    g->rumour = NULL;
+    g->fitness = FIT_UNPROVEN;
+    config_changed(s);
+    group_wake(g);
+    if (master != old)
+        record_outcome(g, old, led);
+    if (!led)
+        failover_cancel(g);
+    if (master == old)
+        return;
+
+    g->master = master;
+    old->was_master = true;
+    /* The leader chose a process that we had seen before we voted, whatever it holds. */
+    if (master->info_us != 0 &&
+        (led || (g->vote_epoch == epoch && master->rebooted_us < g->voted_us)))
+        memcpy(master->run_id, master->info.run_id, ID_SIZE);
+    EACH (n, g->nodes) {
+        n->reserved = false;
+        n->stray_us = 0;
+        n->repoint = REPOINT_NONE;
+    }
+    /* The leader has just heard from it, whatever we last saw. */
+    master->down_us = old->down_us = 0;
+    master->alias = master->quarantined = master->was_master = false;
+    if (master->commands.silent_us != 0)
+        master->commands.silent_us = s->now_us;
+    event_emit(s, g, LOG_LEVEL_WARNING, "+switch-master", "%s %s %u %s %u", g->name,
+               address_host(&old->address), old->address.port, address_host(&master->address),
+               master->address.port);
+    EACH (n, g->nodes)
+        if (node_listed(n))
+            event_node(n, LOG_LEVEL_NOTICE, "+slave", NULL);
+    event_reconfigure_clients(g, old, led);
+}
+
+static void group_step(struct group *g)
+{
+    struct sentinel *s = g->sentinel;
+    g->wake_us = s->due_us = NEVER;
+    monitor_step(g);
+    election_step(g);
+    failover_step(g);
+    reconcile_step(g);
+    peer_step(g);
+    g->wake_us = least(g->wake_us, s->due_us);
+}
+
+static void watch(struct sentinel *s)
+{
+    struct peer *p;
+    s->watch_us = s->due_us = NEVER;
+    free_unused_peers(s);
+    EACH (p, s->peers)
+        peer_step_link(p);
+    int64_t next_us = s->due_us;
+    for (size_t i = 0; i < s->group_count; i++) {
+        if (s->groups[i]->wake_us <= s->now_us)
+            group_step(s->groups[i]);
+        next_us = least(next_us, s->groups[i]->wake_us);
+    }
+    s->watch_us = least(s->watch_us, next_us);
+}
+
+static void excuse(struct link *l, int64_t since_us, int64_t gap_us)
+{
+    if (l->silent_us != 0 && l->silent_us >= since_us)
+        l->silent_us = least(l->silent_us + gap_us, l->address->sentinel->now_us);
+}
+
+/* Time for which we were not running is nobody else's silence. After a short delay, only what the
+ * last step queued may have left late. After a stall the servers may have stood still too. */
+static void notice_delay(struct sentinel *s)
+{
+    const int64_t gap_us = s->now_us - s->stepped_us;
+    s->delay_us = s->stepped_us == 0 ? 0 : most(s->now_us - most(s->planned_us, s->stepped_us), 0);
+    s->delay_max_us = most(s->delay_max_us, s->delay_us);
+    if (s->delay_us < LATE_US)
+        return;
+    const int64_t since_us = s->delay_us >= STALL_US ? 0 : s->stepped_us;
+    struct node *n;
+    struct peer *p;
+    for (size_t i = 0; i < s->group_count; i++)
+        EACH (n, s->groups[i]->nodes)
+            excuse(&n->commands, since_us, gap_us);
+    EACH (p, s->peers)
+        excuse(&p->link, since_us, gap_us);
+    if (s->delay_us >= STALL_US)
+        s->resumed_us = s->now_us;
+    if (gap_us >= MS(s->tuning.tilt_trigger_ms)) {
+        s->tilt_us = s->now_us;
+        event_emit(s, NULL, LOG_LEVEL_WARNING, "+tilt", "#tilt mode entered");
+    }
+}
+
+int64_t sentinel_step(struct sentinel *s)
+{
+    sentinel_tick(s);
+    notice_delay(s);
+    const int64_t began_us = s->now_us;
+    if (s->watch_us <= s->now_us)
+        watch(s);
+    s->due_us = NEVER;
+    if (s->tilt_us != 0 && due(s, s->tilt_us + MS(s->tuning.tilt_ms))) {
+        s->tilt_us = 0;
+        event_emit(s, NULL, LOG_LEVEL_WARNING, "-tilt", "#tilt mode exited");
+        sentinel_wake(s);
+    }
+    client_step(s);
+    event_step(s);
+    config_step(s);
+    s->stepped_us = began_us;
+    s->due_us = least(s->due_us, s->watch_us);
+    return s->planned_us = s->due_us;
+}
+
+void sentinel_tick(struct sentinel *s)
+{
+    s->now_us = most(os_now_us(s->os), s->now_us + 1);
+}
+
+void sentinel_wake(struct sentinel *s)
+{
+    s->watch_us = 0;
+    for (size_t i = 0; i < s->group_count; i++)
+        s->groups[i]->wake_us = 0;
+}
+
+void sentinel_init(struct sentinel *s, struct os *os, struct net *net)
+{
+    *s = (struct sentinel){.os = os, .net = net};
+    s->tuning = (struct tuning){.info_ms = 10000,
+                                .ping_ms = 1000,
+                                .ask_ms = 500,
+                                .hello_ms = 2000,
+                                .default_down_after_ms = 30000,
+                                .default_failover_timeout_ms = 180000,
+                                .tilt_trigger_ms = 2000,
+                                .tilt_ms = 100,
+                                .repoint_timeout_ms = 10000,
+                                .link_timeout_ms = 3000,
+                                .election_timeout_ms = 2500,
+                                .script_runtime_ms = 60000,
+                                .script_retry_ms = 30000};
+    sentinel_tick(s);
+    s->started_us = s->now_us;
+    config_init(s);
+    event_init(s);
+    client_init(s);
+}
+
+void sentinel_free(struct sentinel *s)
+{
+    while (s->group_count > 0)
+        group_remove(s->groups[s->group_count - 1]);
+    free_unused_peers(s);
+    client_free(s);
+    event_free(s);
+    config_free(s);
+    free(s->groups);
+    free(s->twin);
+}

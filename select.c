@@ -1,0 +1,267 @@
+#include "select.h"
+
+#include <string.h>
+
+/* INFO gives ages in whole seconds, and we glance at replicas once a second. */
+#define SYNC_SLACK_US MS(4000)
+
+/* Whether its INFO still speaks for it. */
+static bool reachable(const struct node *n)
+{
+    return !n->alias && link_vouches(&n->commands, n->info_asked_us) && n->down_us == 0;
+}
+
+struct node *select_upstream(const struct node *n)
+{
+    const struct info *info = &n->info;
+    struct node *master = n->group->master;
+    char ip[IP_SIZE];
+    if (info->role != ROLE_REPLICA)
+        return NULL;
+    struct node *upstream = node_find(n->group, str_of(info->master_host), info->master_port);
+    /* It may know the master by a name that we do not. */
+    if (upstream == NULL && info->master_port == master->address.port &&
+        same_id(info->replid, master->info.replid) && !str_to_ip(str_of(info->master_host), ip))
+        return master;
+    return upstream != NULL && same_id(upstream->info.run_id, master->info.run_id) ? master
+                                                                                   : upstream;
+}
+
+/* Whether it runs the same process as when we last knew it for one of ours. */
+static bool unchanged(const struct node *n)
+{
+    return n->run_id[0] == '\0' || same_id(n->run_id, n->info.run_id);
+}
+
+/* Whether a reachable replica has gone further in the history from which `n` branched off. */
+static bool overtaken(const struct node *n)
+{
+    const struct node *other;
+    EACH (other, n->group->nodes)
+        if (other != n && reachable(other) && other->info.role == ROLE_REPLICA &&
+            same_id(other->info.replid, n->info.replid2) &&
+            other->info.offset >= n->info.fork_offset)
+            return true;
+    return false;
+}
+
+enum holding select_holding(const struct node *n)
+{
+    const struct group *g = n->group;
+    const struct info *info = &n->info;
+    const char(*ids)[ID_SIZE] = g->history.ids;
+    /* What a replica got from the master is the group's, even if we never saw its id. */
+    const bool fed = has_connected(info) && select_upstream(n) == g->master && unchanged(g->master);
+
+    if (same_id(info->replid, ids[0]))
+        return HOLDS_CURRENT;
+    if (same_id(info->replid, ids[1]))
+        return HOLDS_ANCESTOR;
+    if (same_id(info->replid2, ids[0]))
+        return fed || !overtaken(n) ? HOLDS_SUCCESSOR : HOLDS_UNPROVEN;
+    if (same_id(info->replid2, ids[1]))
+        return overtaken(n) ? HOLDS_UNPROVEN : HOLDS_ANCESTOR;
+    if (info->has_keys && (fed || (n->had_aof && info->aof)))
+        return HOLDS_UNPROVEN;
+    return HOLDS_NOTHING;
+}
+
+bool select_stranger(const struct node *n)
+{
+    const struct info *info = &n->info;
+    for (size_t i = 0; i < HISTORY_IDS; i++) {
+        const char *id = n->group->history.ids[i];
+        if (same_id(info->replid, id) || same_id(info->replid2, id))
+            return false;
+    }
+    if (!info->has_keys)
+        return false;
+    if (info->role == ROLE_REPLICA) {
+        const struct node *upstream = select_upstream(n);
+        const bool copy = upstream != NULL && !upstream->quarantined &&
+                          same_id(info->replid, upstream->info.replid);
+        return upstream != n->group->master && !copy && !n->demoted;
+    }
+    if (same_id(n->run_id, info->run_id) && n->was_master)
+        return false;
+    /* A restart can lose the ids. We then go by the address, if nothing speaks of another group. */
+    const bool member = n->was_master || (n->had_aof && info->aof);
+    return !member || n->foreign_replicas || info->replid2[0] != '\0';
+}
+
+/* When it was last known to be receiving the group's writes, or 0. */
+static int64_t fed_until_us(const struct node *n)
+{
+    const struct info *info = &n->info;
+    if (info->role == ROLE_MASTER)
+        return n->was_master ? n->synced_us : n->info_us;
+    if (info->link_up)
+        return n->info_us;
+    if (info->link_down_s < 0)
+        return n->synced_us;
+    /* Whole seconds may overstate the age by one. */
+    return most(n->synced_us, n->info_us - MS(1000) * most(info->link_down_s - 1, 0));
+}
+
+bool select_in_sync(const struct node *n)
+{
+    const struct history *h = &n->group->history;
+    const enum holding holding = select_holding(n);
+    return reachable(n) && has_connected(&n->info) && holding > HOLDS_NOTHING &&
+           fed_until_us(n) >= h->alive_us - SYNC_SLACK_US &&
+           (holding != HOLDS_CURRENT || n->info.offset >= h->recent.old);
+}
+
+static bool has_more(const struct node *n, const struct info *master)
+{
+    const enum holding holding = select_holding(n);
+    if (holding < HOLDS_ANCESTOR || same_id(n->info.replid, master->replid) ||
+        !(n->info.has_keys || master->has_keys) || (n->info.role == ROLE_MASTER && !unchanged(n)))
+        return false;
+    if (same_id(n->info.replid, master->replid2))
+        return n->info.offset >= master->fork_offset;
+    return holding != HOLDS_ANCESTOR || !same_id(master->replid2, n->group->history.ids[0]);
+}
+
+bool select_master_lacks(const struct group *g)
+{
+    const struct node *n;
+    EACH (n, g->nodes)
+        if (n != g->master && reachable(n) && has_more(n, &g->master->info))
+            return true;
+    return false;
+}
+
+/* The age limit runs back from the last evidence that the master was alive. */
+static bool too_old(const struct node *n)
+{
+    const struct group *g = n->group;
+    const struct node *other;
+    int64_t alive_us = g->history.alive_us;
+    EACH (other, g->nodes)
+        if (reachable(other) && other->info.role == ROLE_REPLICA &&
+            select_holding(other) >= HOLDS_CURRENT)
+            alive_us = most(alive_us, fed_until_us(other));
+    const int64_t fed_us = fed_until_us(n);
+    const bool known = fed_us != 0 || has_connected(&n->info);
+    return known && fed_us < alive_us - 10 * MS(g->settings.down_after_ms) - MS(1000);
+}
+
+/* Whether the master is back without the data, and nobody in reach has it either. */
+static bool all_is_lost(const struct group *g)
+{
+    const struct node *n;
+    EACH (n, g->nodes)
+        if ((n == g->master || reachable(n)) && select_holding(n) >= HOLDS_ANCESTOR)
+            return false;
+    return g->fitness == FIT_REPLICA;
+}
+
+static enum verdict judge_data(const struct node *n)
+{
+    const enum holding holding = select_holding(n);
+    const bool aof_member = n->had_aof && n->info.aof && n->info.has_keys;
+    if (holding == HOLDS_NOTHING)
+        return VERDICT_NO_HISTORY;
+    /* A replica that has not connected since it started has only what it found on disk. */
+    const bool from_disk =
+        n->info.role == ROLE_MASTER ? !unchanged(n) : !has_connected(&n->info) && !n->demoted;
+    if (from_disk && n->was_master)
+        return VERDICT_DEPOSED;
+    if (from_disk && n->info.role == ROLE_MASTER && !aof_member)
+        return VERDICT_RESTARTED;
+    if (n->info.role == ROLE_MASTER && overtaken(n))
+        return VERDICT_BRANCHED;
+    if (from_disk && (holding == HOLDS_ANCESTOR ||
+                      (holding == HOLDS_CURRENT && n->info.offset < n->group->history.aged.old)))
+        return VERDICT_TOO_OLD;
+    return too_old(n) ? VERDICT_TOO_OLD : VERDICT_ELIGIBLE;
+}
+
+enum verdict select_judge(const struct node *n, struct criteria criteria)
+{
+    const struct group *g = n->group;
+    const bool named = criteria.force && g->plan.target == n;
+    if (n->alias)
+        return VERDICT_ALIAS;
+    if (n->down_us != 0 && (n != g->master || g->fitness != FIT_REPLICA))
+        return VERDICT_DOWN;
+    if (!n->commands.open)
+        return VERDICT_DISCONNECTED;
+    if (!link_vouches(&n->commands, n->info_asked_us) || n->info_asked_us < criteria.since_us)
+        return VERDICT_NO_INFO;
+    if (n->info.loading)
+        return VERDICT_LOADING;
+    if (n->balked_us != 0 || n->may_not_replicate)
+        return VERDICT_REFUSES;
+    if (n->info.role == ROLE_REPLICA && n->info.priority == 0 && !named)
+        return VERDICT_PRIORITY_ZERO;
+    const enum verdict verdict = judge_data(n);
+    if (verdict == VERDICT_ELIGIBLE || named)
+        return VERDICT_ELIGIBLE;
+    if (select_stranger(n))
+        return VERDICT_STRANGER;
+    return criteria.force || g->settings.promote_stale || all_is_lost(g) ? VERDICT_ELIGIBLE
+                                                                         : verdict;
+}
+
+const char *select_reason(enum verdict verdict)
+{
+    static const char *const reasons[] = {
+        [VERDICT_ELIGIBLE] = "eligible",
+        [VERDICT_ALIAS] = "it is another address of a server that we know",
+        [VERDICT_DOWN] = "it is down",
+        [VERDICT_DISCONNECTED] = "it is disconnected",
+        [VERDICT_NO_INFO] = "it has not answered INFO lately",
+        [VERDICT_LOADING] = "it is loading its data",
+        [VERDICT_REFUSES] = "it refuses to change its role",
+        [VERDICT_STRANGER] = "it holds data that is not this group's",
+        [VERDICT_PRIORITY_ZERO] = "its priority is 0",
+        [VERDICT_NO_HISTORY] = "it lacks the group's history",
+        [VERDICT_DEPOSED] = "it is a former master that restarted with old data",
+        [VERDICT_RESTARTED] = "it restarted as a master",
+        [VERDICT_BRANCHED] = "it became a master without writes that a replica has",
+        [VERDICT_TOO_OLD] = "it lost its link to the master too long ago",
+    };
+    return reasons[verdict];
+}
+
+/* Compares two eligible nodes, key by key; the greater key wins. */
+static bool better(const struct node *a, const struct node *b, bool data_first)
+{
+    const struct node *nodes[] = {a, b};
+    int64_t keys[2][6];
+    for (size_t i = 0; i < 2; i++) {
+        const struct info *info = &nodes[i]->info;
+        const bool sound = judge_data(nodes[i]) == VERDICT_ELIGIBLE;
+        const enum holding holding = select_holding(nodes[i]);
+        const int64_t priority = info->role == ROLE_MASTER ? 0 : -info->priority;
+        const int64_t row[] = {sound,
+                               data_first ? 0 : priority,
+                               2 * (int64_t)holding + (info->role == ROLE_MASTER && sound),
+                               holding >= HOLDS_ANCESTOR ? info->offset : info->has_keys,
+                               priority,
+                               nodes[i] == nodes[i]->group->master};
+        memcpy(keys[i], row, sizeof row);
+    }
+    for (size_t k = 0; k < COUNT(keys[0]); k++)
+        if (keys[0][k] != keys[1][k])
+            return keys[0][k] > keys[1][k];
+    return strcmp(a->info.run_id, b->info.run_id) < 0;
+}
+
+struct choice select_best(const struct group *g, struct criteria criteria)
+{
+    struct choice choice = {0};
+    struct node *n;
+    EACH (n, g->nodes) {
+        if ((n == g->master && g->fitness != FIT_REPLICA) ||
+            select_judge(n, criteria) != VERDICT_ELIGIBLE)
+            continue;
+        if (choice.fullest == NULL || better(n, choice.fullest, true))
+            choice.fullest = n;
+        if (choice.preferred == NULL || better(n, choice.preferred, false))
+            choice.preferred = n;
+    }
+    return choice;
+}
