@@ -6,44 +6,52 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
-enum { ROWS_MAX = 64, LABEL_BYTES = 96, UNIT_BYTES = 16 };
+enum { ROWS_MAX = 64, LABEL_BYTES = 96, UNIT_BYTES = 16, FAILURE_BYTES = 256 };
 enum column { OURS, STOCK, COLUMNS };
+
+/* On stock, some drills are seconds of waiting for its timers, and so can run at the same time. */
+enum pace { ALONE, STOCK_WAITS };
 
 struct drill {
     const char *name;
     void (*run)(const struct side *side);
     int masters;
+    enum pace pace;
     const char *title;
 };
 
 static const struct drill drills[] = {
-    {"crash", drill_crash, 1, "kill -9 the master (200 times; stock 5)"},
-    {"freeze", drill_freeze, 1, "Freeze the master (10 times; stock 5)"},
-    {"second", drill_second, 1, "The new master crashes a second after its promotion"},
-    {"healthy", drill_healthy, 1, "Freezes of 0.7 x down-after and dropped connections"},
-    {"planned", drill_planned, 1, "SENTINEL FAILOVER under 900 writes/s"},
-    {"deposed", drill_deposed, 1, "A deposed master comes back"},
-    {"empty", drill_empty, 1, "A crashed master is restarted empty after 100 ms"},
-    {"size", drill_size, 1, "The program"},
-    {"idle", drill_idle, 1, "Start and idle, 1 master"},
-    {"lookups", drill_lookups, 1, "Address look-ups from 50 clients"},
-    {"cut", drill_cut, 1, "Master, one sentinel and a writer cut off for 10 s"},
-    {"candidate", drill_candidate, 1, "The candidate that got the votes is lost (cap 10 s)"},
-    {"stall", drill_stall, 1, "All sentinels frozen for 3 s, then a crash (cap 20 s)"},
-    {"patient", drill_patient, 1, "kill -9 the master at the default down-after of 30 s"},
-    {"calls", drill_calls, 1, "Other calls, 1 master"},
-    {"idle100", drill_idle, 100, "Start and idle, 100 masters"},
-    {"crash100", drill_mass_crash, 100, "100 masters crash together (cap 20 s)"},
-    {"freeze100", drill_mass_freeze, 100, "100 masters freeze together (cap 20 s)"},
-    {"mixed100", drill_mass_mixed, 100,
+    {"crash", drill_crash, 1, STOCK_WAITS, "kill -9 the master (200 times; stock 5)"},
+    {"freeze", drill_freeze, 1, STOCK_WAITS, "Freeze the master (10 times; stock 5)"},
+    {"second", drill_second, 1, STOCK_WAITS, "The new master crashes a second after its promotion"},
+    {"healthy", drill_healthy, 1, STOCK_WAITS,
+     "Freezes of 0.7 x down-after and dropped connections"},
+    {"planned", drill_planned, 1, STOCK_WAITS, "SENTINEL FAILOVER under 900 writes/s"},
+    {"deposed", drill_deposed, 1, STOCK_WAITS, "A deposed master comes back"},
+    {"empty", drill_empty, 1, STOCK_WAITS, "A crashed master is restarted empty after 100 ms"},
+    {"size", drill_size, 1, ALONE, "The program"},
+    {"idle", drill_idle, 1, ALONE, "Start and idle, 1 master"},
+    {"lookups", drill_lookups, 1, ALONE, "Address look-ups from 50 clients"},
+    {"cut", drill_cut, 1, STOCK_WAITS, "Master, one sentinel and a writer cut off for 10 s"},
+    {"candidate", drill_candidate, 1, STOCK_WAITS,
+     "The candidate that got the votes is lost (cap 10 s)"},
+    {"stall", drill_stall, 1, STOCK_WAITS, "All sentinels frozen for 3 s, then a crash (cap 20 s)"},
+    {"patient", drill_patient, 1, STOCK_WAITS,
+     "kill -9 the master at the default down-after of 30 s"},
+    {"calls", drill_calls, 1, ALONE, "Other calls, 1 master"},
+    {"idle100", drill_idle, 100, ALONE, "Start and idle, 100 masters"},
+    {"crash100", drill_mass_crash, 100, ALONE, "100 masters crash together (cap 20 s)"},
+    {"freeze100", drill_mass_freeze, 100, ALONE, "100 masters freeze together (cap 20 s)"},
+    {"mixed100", drill_mass_mixed, 100, ALONE,
      "100 masters crash; one sentinel is stock, and our two are timed"},
-    {"idle1000", drill_idle, 1000, "Start and idle, 1,000 masters"},
-    {"crash1000", drill_mass_crash, 1000, "1,000 masters crash together (cap 20 s)"},
-    {"freeze1000", drill_mass_freeze, 1000, "1,000 masters freeze together (cap 20 s)"},
-    {"mixed1000", drill_mass_mixed, 1000, "The same mixed group, with 1,000 masters"},
-    {"calls1000", drill_calls, 1000, "Other calls, 1,000 masters"},
+    {"idle1000", drill_idle, 1000, ALONE, "Start and idle, 1,000 masters"},
+    {"crash1000", drill_mass_crash, 1000, ALONE, "1,000 masters crash together (cap 20 s)"},
+    {"freeze1000", drill_mass_freeze, 1000, ALONE, "1,000 masters freeze together (cap 20 s)"},
+    {"mixed1000", drill_mass_mixed, 1000, ALONE, "The same mixed group, with 1,000 masters"},
+    {"calls1000", drill_calls, 1000, ALONE, "Other calls, 1,000 masters"},
 };
 
 struct row {
@@ -53,12 +61,18 @@ struct row {
     bool measured[COLUMNS];
 };
 
-/* Shared with the drills' processes. */
-static struct sheet {
+/* One for each drill, in memory shared with the drills' processes. */
+struct sheet {
     struct row row[ROWS_MAX];
     int rows;
+    bool begun[COLUMNS];
+    char failure[COLUMNS][FAILURE_BYTES];
     enum column column;
-} * sheet;
+};
+
+static const char *const column_names[COLUMNS] = {"ours", "stock"};
+static struct sheet *sheets;
+static struct sheet *sheet; /* of the drill in hand */
 
 static struct {
     int met, missed, failed;
@@ -153,7 +167,7 @@ static const char *judge(const struct row *row)
 static void print_line(const char *label, const char *ours, const char *stock, const char *ratio,
                        const char *target, const char *verdict)
 {
-    printf("  %-46s %13s %13s %10s  %-15s %s\n", label, ours, stock, ratio, target, verdict);
+    printf("  %-47s %13s %13s %10s  %-15s %s\n", label, ours, stock, ratio, target, verdict);
 }
 
 static void print_row(const struct row *row)
@@ -168,26 +182,58 @@ static void print_row(const struct row *row)
 
 static void give_up(const char *message)
 {
-    printf("  %s FAILED: %s\n", sheet->column == OURS ? "ours" : "stock", message);
+    snprintf(sheet->failure[sheet->column], FAILURE_BYTES, "%s", message);
     _exit(EXIT_FAILURE);
 }
 
-static void run_side(const void *argument)
+static void perform(const void *argument)
 {
     const struct drill *drill = argument;
     harness_on_failure(give_up);
     drill->run(&(struct side){sheet->column == STOCK, drill->masters});
 }
 
-static void run_drill(const struct drill *drill, const char *only)
+static bool is_wanted(enum column column, const char *only)
 {
-    printf("%s: %s\n", drill->name, drill->title);
-    memset(sheet, 0, sizeof *sheet);
-    for (sheet->column = OURS; sheet->column < COLUMNS; sheet->column++)
-        if (!only || text_is(only, sheet->column == OURS ? "ours" : "stock"))
-            score.failed += attempt(run_side, drill) == ATTEMPT_FAILED;
-    for (int i = 0; i < sheet->rows; i++)
-        print_row(&sheet->row[i]);
+    return !only || text_is(only, column_names[column]);
+}
+
+static void run_once(int index, enum column column)
+{
+    sheet = &sheets[index];
+    if (sheet->begun[column])
+        return;
+    sheet->begun[column] = true;
+    sheet->column = column;
+    if (attempt(perform, &drills[index]) == ATTEMPT_FAILED && !*sheet->failure[column])
+        snprintf(sheet->failure[column], FAILURE_BYTES, "the drill's process died");
+}
+
+static void wait_for_stock_together(const bool chosen[])
+{
+    for (int i = 0; i < COUNT_OF(drills); i++) {
+        if (chosen[i] && drills[i].pace == STOCK_WAITS && fork() == 0) {
+            run_once(i, STOCK);
+            _exit(EXIT_SUCCESS);
+        }
+    }
+    while (wait(NULL) != -1)
+        continue;
+}
+
+static void run_drill(int index, const char *only)
+{
+    printf("%s: %s\n", drills[index].name, drills[index].title);
+    for (enum column column = OURS; column < COLUMNS; column++) {
+        if (is_wanted(column, only))
+            run_once(index, column);
+        if (*sheets[index].failure[column]) {
+            printf("  %s FAILED: %s\n", column_names[column], sheets[index].failure[column]);
+            score.failed++;
+        }
+    }
+    for (int i = 0; i < sheets[index].rows; i++)
+        print_row(&sheets[index].row[i]);
 }
 
 static bool answers_to(const struct drill *drill, const char *name)
@@ -248,16 +294,19 @@ int main(int argc, char **argv)
     }
     bool chosen[COUNT_OF(drills)];
     choose_drills(argv + optind, chosen);
-    sheet = mmap(NULL, sizeof *sheet, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (sheet == MAP_FAILED)
+    sheets = mmap(NULL, COUNT_OF(drills) * sizeof *sheets, PROT_READ | PROT_WRITE,
+                  MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (sheets == MAP_FAILED)
         harness_fail("out of memory");
 
     setvbuf(stdout, NULL, _IOLBF, 0);
     const double start_ms = clock_ms();
     attempt(print_heading, NULL);
+    if (is_wanted(STOCK, only))
+        wait_for_stock_together(chosen);
     for (int i = 0; i < COUNT_OF(drills); i++)
         if (chosen[i])
-            run_drill(&drills[i], only);
+            run_drill(i, only);
     printf("\n%d targets met, %d missed, %d runs failed, in %.0f s.\n", score.met, score.missed,
            score.failed, (clock_ms() - start_ms) / 1e3);
     return score.failed ? EXIT_FAILURE : EXIT_SUCCESS;

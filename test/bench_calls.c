@@ -14,7 +14,7 @@ enum {
     TIMINGS_MIN = 5,
     FLOOD_DEPTH = 8,
     FLOOD_LEAD_MS = 100,
-    CAP_MS = 8000,
+    CAP_MS = 10000,
     CALL_LIMIT_MS = 60000,
     BUFFER_BYTES = 65536,
 };
@@ -166,6 +166,9 @@ static void time_loading(const struct stage *stage)
     if (!stage->side->stock)
         report("sentinel -t", percentile(&checks, 50), "ms", TARGET(NO_TARGET, 0));
     cluster_await_discovery(stage->cluster);
+    /* Slow calls can put a sentinel in TILT, which would be blamed on the first flood. */
+    for (int i = 0; i < stage->cluster->sentinels; i++)
+        AWAIT(node_info_number(stage->cluster->sentinel[i], "sentinel_tilt") != 1);
 }
 
 static void call_in_a_pipeline(const struct caller *caller)
@@ -284,11 +287,17 @@ void drill_calls(const struct side *side)
     time_loading(&stage);
 
     stage.calm = outage_under(&stage, NULL);
-    report("crash to first write, undisturbed", stage.calm, "ms", TARGET(NO_TARGET, 0));
+    report("crash to first write, undisturbed (cap 10 s)", stage.calm, "ms", TARGET(NO_TARGET, 0));
+    if (stage.calm.capped)
+        return;
     report_delay(&stage, "5,000 subscribers",
                  time_broadcast(cluster, next_victim(&stage), CAP_MS).to_write);
-    for (int i = 0; i < COUNT_OF(calls); i++)
-        if (!side->stock || !is_ours_alone(&calls[i]))
-            report_delay(&stage, textf("a flood of %s", calls[i].label),
-                         outage_under(&stage, &calls[i]));
+    /* A failover that was given up leaves the cluster unfit for the next flood. */
+    struct figure outage = stage.calm;
+    for (int i = 0; i < COUNT_OF(calls) && !outage.capped; i++) {
+        if (side->stock && is_ours_alone(&calls[i]))
+            continue;
+        outage = outage_under(&stage, &calls[i]);
+        report_delay(&stage, textf("a flood of %s", calls[i].label), outage);
+    }
 }

@@ -50,7 +50,8 @@ struct outage time_outage(const struct cluster *cluster, int group, void (*strik
 {
     struct node *old = NULL;
     AWAIT((old = cluster_master(cluster, group)));
-    struct writer *writer = WRITER(cluster, .group = group, .interval_ms = 1);
+    struct writer *writer =
+        WRITER(cluster, .group = group, .interval_ms = 1, .contact_limit_ms = cap_ms);
     struct watch *watches[SENTINELS_MAX];
     for (int i = 0; i < cluster->sentinels; i++)
         watches[i] = watch_start(cluster->sentinel[i]);

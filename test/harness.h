@@ -301,6 +301,7 @@ const struct event *watch_event(struct watch *watch, int index); /* in order; NU
 struct writer_options {
     int group;
     double interval_ms;          /* 5: between writes, and between look-ups during an outage */
+    int contact_limit_ms;        /* 200: to connect, and for a sentinel to answer */
     int host;                    /* the network host that it runs on */
     const struct node *sentinel; /* ask only this one */
     const struct node *server;   /* ask none, and write only to this one */

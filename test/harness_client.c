@@ -278,7 +278,7 @@ static bool read_header(const char *at, size_t available, struct header *header)
 }
 
 /* Builds the value at `at`, which is known to be whole. */
-static void build(struct reply *reply, const char *at, const char *end) /* NOLINT(*-no-recursion) */
+static void build(struct reply *reply, const char *at, const char *end)
 {
     struct header header = {.text = ""};
     read_header(at, (size_t)(end - at), &header);

@@ -1,4 +1,4 @@
-#define _GNU_SOURCE /* NOLINT: unshare, setns */
+#define _GNU_SOURCE /* unshare, setns */
 #include "harness.h"
 
 #include <errno.h>

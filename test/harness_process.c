@@ -1,4 +1,4 @@
-#define _GNU_SOURCE /* NOLINT: close_range */
+#define _GNU_SOURCE /* close_range */
 #include "harness.h"
 
 #include <errno.h>

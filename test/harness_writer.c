@@ -8,10 +8,10 @@
 
 enum {
     DEFAULT_INTERVAL_MS = 5,
+    DEFAULT_CONTACT_LIMIT_MS = 200,
     STALL_MS = 100,         /* a write unanswered for so long starts the look-ups */
     WRITE_LIMIT_MS = 30000, /* and after so long it is given up */
-    CONTACT_LIMIT_MS = 200, /* a sentinel that is silent for so long */
-    SHUN_MS = 1000,         /* is left alone for so long */
+    SHUN_MS = 1000,         /* a sentinel that did not answer is left alone for so long */
 };
 
 struct source {
@@ -49,7 +49,7 @@ static const struct reply *look_up(struct writer *writer)
     if (start_ms < source->shunned_until_ms)
         return NULL;
     if (!source->conn)
-        source->conn = node_open(source->sentinel, CONTACT_LIMIT_MS);
+        source->conn = node_open(source->sentinel, writer->options.contact_limit_ms);
     if (source->conn) {
         const struct reply *address = conn_ask(source->conn, "SENTINEL GET-MASTER-ADDR-BY-NAME %s",
                                                group_name(writer->options.group));
@@ -58,7 +58,7 @@ static const struct reply *look_up(struct writer *writer)
     }
     conn_close(source->conn);
     source->conn = NULL;
-    if (clock_ms() - start_ms >= CONTACT_LIMIT_MS)
+    if (clock_ms() - start_ms >= writer->options.contact_limit_ms)
         source->shunned_until_ms = clock_ms() + SHUN_MS;
     return NULL;
 }
@@ -72,7 +72,7 @@ static void connect_to_master(struct writer *writer)
         writer->target.address = address->item[0].text;
         writer->target.port = (int)address->item[1].integer;
     }
-    writer->conn = node_open(&writer->target, CONTACT_LIMIT_MS);
+    writer->conn = node_open(&writer->target, writer->options.contact_limit_ms);
     if (writer->conn)
         conn_set_limit(writer->conn, (int)writer->options.interval_ms + 1);
 }
@@ -149,6 +149,8 @@ struct writer *writer_start(const struct cluster *cluster, struct writer_options
     struct writer *writer = must_calloc(sizeof *writer);
     if (options.interval_ms <= 0)
         options.interval_ms = DEFAULT_INTERVAL_MS;
+    if (options.contact_limit_ms <= 0)
+        options.contact_limit_ms = DEFAULT_CONTACT_LIMIT_MS;
     writer->options = options;
     writer->id = started++;
     writer->target = options.server ? *options.server : *cluster_server(cluster, options.group, 0);

@@ -16,7 +16,7 @@ void suites_register(const TTest *test, int runs);
 
 #define TEST(name) TEST_EACH(name, 1)
 #define TEST_EACH(name, runs)                                                                      \
-    static const TTest *name; /* NOLINT(bugprone-macro-parentheses) */                             \
+    static const TTest *name;                                                                      \
     __attribute__((constructor)) static void register_##name(void)                                 \
     {                                                                                              \
         suites_register(name, runs);                                                               \
