@@ -29,7 +29,7 @@ static const struct drill drills[] = {
     {"second", drill_second, 1, STOCK_WAITS, "The new master crashes a second after its promotion"},
     {"healthy", drill_healthy, 1, STOCK_WAITS,
      "Freezes of 0.7 x down-after and dropped connections"},
-    {"planned", drill_planned, 1, STOCK_WAITS, "SENTINEL FAILOVER under 900 writes/s"},
+    {"planned", drill_planned, 1, ALONE, "SENTINEL FAILOVER under 900 writes/s"},
     {"deposed", drill_deposed, 1, STOCK_WAITS, "A deposed master comes back"},
     {"empty", drill_empty, 1, STOCK_WAITS, "A crashed master is restarted empty after 100 ms"},
     {"size", drill_size, 1, ALONE, "The program"},
