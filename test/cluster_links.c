@@ -7,13 +7,14 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
+#define FOUR(text) text text text text
+
 static const char *const broken_replies[] = {
     "?what\r\n",
     "$-7\r\n",
     "$99999999999999999999\r\n",
     "$3\r\nlonger\r\n",
-    "*1\r\n*1\r\n*1\r\n*1\r\n*1\r\n*1\r\n*1\r\n*1\r\n*1\r\n*1\r\n*1\r\n*1\r\n*1\r\n*1\r\n*1\r\n"
-    "*1\r\n*1\r\n*1\r\n*1\r\n*1\r\n*1\r\n*1\r\n*1\r\n*1\r\n*1\r\n*1\r\n*1\r\n*1\r\n:1\r\n",
+    (FOUR(FOUR(FOUR("*1\r\n"))) ":1\r\n"),
 };
 
 TEST_EACH(a_broken_reply_costs_only_that_connection, 2)

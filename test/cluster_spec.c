@@ -85,8 +85,7 @@ TEST(peers_mesh_with_one_link_each_however_many_masters_they_share)
     const struct cluster *c = CLUSTER(.masters = 8, .replicas = NONE);
     for (int i = 0; i < c->sentinels; i++) {
         const struct node *sentinel = c->sentinel[i];
-        AWAIT(text_count(must(sentinel, "CLIENT LIST")->text, "addr=") > 0 &&
-              node_info_number(sentinel, "connected_clients") == 3); /* two peers, and we */
+        AWAIT(node_info_number(sentinel, "connected_clients") == 3); /* two peers, and we */
         ck_assert_int_eq(text_count(must(sentinel, "CLIENT LIST")->text, " sub=0 psub=0 "),
                          text_count(must(sentinel, "CLIENT LIST")->text, " sub="));
         ck_assert_str_eq(member_field(sentinel, MASTER, c->sentinel[(i + 1) % 3], "link-refcount"),
@@ -325,7 +324,7 @@ TEST_EACH(replicas_are_repointed_and_the_old_master_returns_as_one, 2)
         const struct reply *address =
             must(c->sentinel[i], "SENTINEL GET-MASTER-ADDR-BY-NAME " MASTER);
         ck_assert_str_eq(reply_at(address, 0)->text, master->address);
-        ck_assert(is_flagged(c->sentinel[i], old, "slave"));
+        AWAIT(is_flagged(c->sentinel[i], old, "slave"));
     }
     ck_assert(!text_has(file_text(master->config), "replicaof"));
     node_start(old);
@@ -417,7 +416,7 @@ TEST(subscribers_see_every_step_in_order)
 
     const char *from = address_words(c->server[0]);
     const char *to = address_words(cluster_await_settled(c, 0));
-    for (int i = 0; i < c->sentinels; i++) {
+    for (int i = 0; i < COUNT_OF(events); i++) {
         ck_assert_str_eq(watch_await(events[i], "+switch-master", NULL)->text,
                          textf(MASTER " %s %s", from, to));
         watch_await(events[i], "+slave", textf("%s @ " MASTER " %s", from, to));

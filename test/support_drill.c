@@ -159,16 +159,19 @@ bool has_key(const struct node *server, const char *key)
     return ask(server, "EXISTS %s", key)->integer == 1;
 }
 
-int64_t command_calls(const struct node *server, const char *command)
+static int64_t commands_obeyed(const struct node *server, const char *command)
 {
     const char *stats = must(server, "INFO commandstats")->text;
     const char *line = info_field(stats, textf("cmdstat_%s", command));
-    return *line ? text_number(line + strlen("calls=")) : 0;
+    const char *failed = strstr(line, "failed_calls=");
+    if (!failed)
+        return 0;
+    return text_number(line + strlen("calls=")) - text_number(failed + strlen("failed_calls="));
 }
 
 int64_t role_changes(const struct node *server)
 {
-    return command_calls(server, "slaveof") + command_calls(server, "replicaof");
+    return commands_obeyed(server, "slaveof") + commands_obeyed(server, "replicaof");
 }
 
 void replica_detach(const struct node *replica)

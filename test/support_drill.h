@@ -15,7 +15,7 @@ enum {
 #define OTHER_ID "fedcba9876543210fedcba9876543210fedcba98"
 
 /* How commands end on the wire, for a proxy to catch. */
-#define WIRE_PAUSE "$5\r\nWRITE\r\n"
+#define WIRE_PAUSE "0\r\n$5\r\nWRITE\r\n"
 #define WIRE_PROMOTE "$3\r\nONE\r\n"
 #define WIRE_DEMOTE "127.0.0.1\r\n$1\r\n0\r\n"
 
@@ -62,7 +62,6 @@ const char *address_words(const struct node *node);
 /* Sets a key on the master and waits until the replicas that follow it have it. */
 void replicate_key(const struct cluster *c, const struct node *master, const char *key);
 bool has_key(const struct node *server, const char *key);
-int64_t command_calls(const struct node *server, const char *command); /* as INFO spells it */
 int64_t role_changes(const struct node *server);
 /* Breaks a replica's link to any master, while it goes on answering sentinels; and mends it. */
 void replica_detach(const struct node *replica);
