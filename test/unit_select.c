@@ -1,0 +1,270 @@
+/* Selection and lineage, on groups made of recorded facts alone. */
+#include "select.h"
+#include "suites.h"
+
+#include <stdio.h>
+
+#define NOW_US MS(1000000000)
+
+enum { NODES = 8, MASTER_PORT = 7000, DOWN_AFTER_MS = 1000 };
+
+static const char PRESENT[] = "present", ANCESTOR[] = "ancestor", FOREIGN[] = "foreign";
+static char loopback[] = "127.0.0.1";
+
+static struct sentinel sentinel;
+static struct group group;
+static struct node nodes[NODES];
+static size_t node_count;
+
+static void set_id(char id[ID_SIZE], const char *text)
+{
+    snprintf(id, ID_SIZE, "%s", text);
+}
+
+/* A replica that followed the master until it crashed a moment ago. */
+static struct node *replica(int64_t priority, int64_t offset)
+{
+    struct node *n = &nodes[node_count];
+    *n = (struct node){.group = &group,
+                       .address = {&sentinel, loopback, "127.0.0.1",
+                                   (uint16_t)(MASTER_PORT + node_count), false, NULL, 0},
+                       .commands = {.open = true},
+                       .info = {.role = ROLE_REPLICA,
+                                .offset = offset,
+                                .fork_offset = -1,
+                                .priority = priority,
+                                .master_port = MASTER_PORT,
+                                .master_host = "127.0.0.1",
+                                .has_keys = true},
+                       .info_asked_us = NOW_US,
+                       .info_us = NOW_US};
+    snprintf(n->run_id, ID_SIZE, "run%zu", node_count);
+    set_id(n->info.run_id, n->run_id);
+    set_id(n->info.replid, PRESENT);
+    if (node_count++ > 0)
+        n[-1].next = n;
+    return n;
+}
+
+static void crashed_master(void)
+{
+    sentinel = (struct sentinel){.now_us = NOW_US};
+    group = (struct group){
+        .sentinel = &sentinel, .settings.down_after_ms = DOWN_AFTER_MS, .history.alive_us = NOW_US};
+    set_id(group.history.ids[0], PRESENT);
+    set_id(group.history.ids[1], ANCESTOR);
+    node_count = 0;
+    group.nodes = group.master = replica(100, 0);
+    group.master->info.role = ROLE_MASTER;
+    group.master->commands.open = false;
+    group.master->down_us = NOW_US;
+}
+
+static struct node *restarted(struct node *n, enum role role, const char *replid, bool has_keys)
+{
+    set_id(n->info.run_id, "restarted");
+    set_id(n->info.replid, replid);
+    n->info.role = role;
+    n->info.link_down_s = -1;
+    n->info.has_keys = has_keys;
+    n->commands.open = true;
+    return n;
+}
+
+static struct node *branched(struct node *n, int64_t last_offset)
+{
+    n->info.role = ROLE_MASTER;
+    set_id(n->info.replid, "branch");
+    set_id(n->info.replid2, PRESENT);
+    n->info.fork_offset = last_offset + 1;
+    return n;
+}
+
+static const struct criteria FRESH = {NOW_US, false}, FORCED = {NOW_US, true};
+
+static enum verdict verdict(const struct node *n)
+{
+    return select_judge(n, FRESH);
+}
+
+static struct choice best(void)
+{
+    return select_best(&group, FRESH);
+}
+
+TEST(priority_then_offset_then_run_id_decide)
+{
+    crashed_master();
+    struct node *first = replica(100, 50), *second = replica(100, 50);
+    ck_assert_ptr_eq(best().preferred, first);
+    second->info.offset = 51;
+    ck_assert_ptr_eq(best().preferred, second);
+    first->info.priority = 99;
+    ck_assert_ptr_eq(best().preferred, first);
+}
+
+TEST(the_fullest_serves_before_the_preferred)
+{
+    crashed_master();
+    struct node *preferred = replica(1, 50), *fullest = replica(100, 60);
+    ck_assert_ptr_eq(best().fullest, fullest);
+    ck_assert_ptr_eq(best().preferred, preferred);
+    preferred->info.offset = 60;
+    ck_assert_ptr_eq(best().fullest, preferred);
+}
+
+TEST(each_filter_gives_its_reason)
+{
+    crashed_master();
+    replica(100, 1)->down_us = NOW_US;
+    replica(100, 1)->commands.open = false;
+    replica(100, 1)->info_asked_us = NOW_US - 1;
+    replica(0, 1);
+    replica(100, 1)->info.link_down_s = 10 * DOWN_AFTER_MS / 1000 + 3;
+    replica(100, 1)->info.loading = true;
+    replica(100, 1)->alias = true;
+    const enum verdict expected[] = {VERDICT_DOWN,          VERDICT_DISCONNECTED, VERDICT_NO_INFO,
+                                     VERDICT_PRIORITY_ZERO, VERDICT_TOO_OLD,      VERDICT_LOADING,
+                                     VERDICT_ALIAS};
+    for (size_t i = 0; i < COUNT(expected); i++)
+        ck_assert_str_eq(select_reason(verdict(&nodes[i + 1])), select_reason(expected[i]));
+    ck_assert_ptr_null(best().fullest);
+}
+
+TEST(info_from_an_earlier_connection_does_not_count)
+{
+    crashed_master();
+    replica(100, 1)->commands.dialled_us = NOW_US + 1;
+    ck_assert_int_eq(verdict(&nodes[1]), VERDICT_NO_INFO);
+}
+
+TEST(age_runs_back_from_the_last_evidence_of_the_master)
+{
+    crashed_master();
+    group.history.alive_us = 0;
+    replica(100, 9)->info.link_down_s = 500;
+    replica(100, 5)->info.link_down_s = 600;
+    ck_assert_int_eq(verdict(&nodes[1]), VERDICT_ELIGIBLE);
+    ck_assert_int_eq(verdict(&nodes[2]), VERDICT_TOO_OLD);
+}
+
+TEST(an_empty_replica_needs_force_or_promote_stale)
+{
+    crashed_master();
+    struct node *empty = restarted(replica(100, 0), ROLE_REPLICA, "random", false);
+    ck_assert_int_eq(verdict(empty), VERDICT_NO_HISTORY);
+    ck_assert_int_eq(select_judge(empty, FORCED), VERDICT_ELIGIBLE);
+    group.settings.promote_stale = true;
+    ck_assert_ptr_eq(best().fullest, empty);
+    struct node *holder = replica(200, 1);
+    ck_assert_ptr_eq(best().fullest, holder);
+    ck_assert_ptr_eq(best().preferred, holder);
+}
+
+TEST(an_ancestor_comes_after_a_current_holder_whatever_its_offset)
+{
+    crashed_master();
+    struct node *behind = replica(100, 900);
+    set_id(behind->info.replid, ANCESTOR);
+    ck_assert_ptr_eq(best().fullest, behind);
+    struct node *current = replica(100, 100);
+    ck_assert_ptr_eq(best().fullest, current);
+}
+
+TEST_EACH(a_deposed_master_that_restarts_with_old_data_is_demoted_not_promoted, 2)
+{
+    crashed_master();
+    struct node *old =
+        restarted(replica(100, 900), _i ? ROLE_MASTER : ROLE_REPLICA, ANCESTOR, true);
+    old->was_master = true;
+    ck_assert_int_eq(verdict(old), VERDICT_DEPOSED);
+    ck_assert(!select_stranger(old));
+}
+
+TEST(a_member_back_from_its_append_only_file_is_the_last_resort)
+{
+    crashed_master();
+    struct node *n = restarted(replica(100, 0), ROLE_MASTER, "random", true);
+    ck_assert(select_stranger(n));
+    n->had_aof = n->info.aof = true;
+    ck_assert(!select_stranger(n));
+    ck_assert_ptr_eq(best().fullest, n);
+    struct node *holder = replica(100, 1);
+    ck_assert_ptr_eq(best().fullest, holder);
+}
+
+TEST(a_promotion_is_adopted_only_if_it_lost_nothing)
+{
+    crashed_master();
+    struct node *other = replica(1, 50), *promoted = branched(replica(100, 70), 50);
+    ck_assert_ptr_eq(best().fullest, promoted);
+    ck_assert_ptr_eq(best().preferred, promoted);
+    other->info.offset = 51;
+    ck_assert_int_eq(verdict(promoted), VERDICT_BRANCHED);
+    other->info.offset = 50;
+    set_id(promoted->info.run_id, "restarted");
+    ck_assert_int_eq(verdict(promoted), VERDICT_RESTARTED);
+}
+
+TEST(a_stranger_is_never_chosen_even_by_force)
+{
+    crashed_master();
+    struct node *n = restarted(replica(100, 900), ROLE_MASTER, FOREIGN, true);
+    ck_assert_int_eq(select_judge(n, FORCED), VERDICT_STRANGER);
+    n->was_master = true;
+    ck_assert(!select_stranger(n));
+    n->foreign_replicas = true;
+    ck_assert(select_stranger(n));
+    n->info.has_keys = false;
+    ck_assert(!select_stranger(n));
+}
+
+TEST(a_returning_master_lacks_only_what_a_reachable_replica_has)
+{
+    crashed_master();
+    struct node *n = replica(100, 50);
+    restarted(group.master, ROLE_MASTER, "random", false);
+    ck_assert(select_master_lacks(&group));
+    n->commands.open = false;
+    ck_assert(!select_master_lacks(&group));
+    n->commands.open = true;
+    n->info.has_keys = false;
+    ck_assert(!select_master_lacks(&group));
+
+    n->info.has_keys = group.master->info.has_keys = true;
+    branched(group.master, 49);
+    ck_assert(select_master_lacks(&group));
+    branched(group.master, 50);
+    ck_assert(!select_master_lacks(&group));
+}
+
+TEST(only_a_replica_that_kept_up_is_a_witness_to_a_crash)
+{
+    crashed_master();
+    group.history.recent.old = 40;
+    ck_assert(select_in_sync(replica(100, 40)));
+    ck_assert(!select_in_sync(replica(100, 39)));
+    replica(100, 40)->info.link_down_s = 8;
+    ck_assert(!select_in_sync(&nodes[3]));
+    ck_assert(!select_in_sync(restarted(replica(100, 40), ROLE_REPLICA, PRESENT, true)));
+}
+
+TEST(no_eligible_replica_is_ever_ahead_of_the_fullest)
+{
+    uint32_t seed = 1;
+    for (int round = 0; round < 2000; round++) {
+        crashed_master();
+        for (size_t i = 1; i < NODES; i++) {
+            seed = seed * 1664525 + 1013904223;
+            replica(seed >> 8 & 3, seed >> 16 & 3)->commands.open = seed >> 24 & 3;
+        }
+        const struct choice choice = best();
+        for (size_t i = 1; i < NODES; i++) {
+            if (nodes[i].info.priority == 0 || !nodes[i].commands.open)
+                continue;
+            ck_assert(choice.fullest->info.offset >= nodes[i].info.offset);
+            ck_assert(choice.preferred->info.priority <= nodes[i].info.priority);
+            ck_assert(choice.preferred->info.priority != 0 && choice.fullest->commands.open);
+        }
+    }
+}
