@@ -12,4 +12,11 @@ bool status_report(struct sentinel *s, enum status_format format, struct buf *ou
 /* Appends the whole HTTP response to a request line: /metrics or /healthz. */
 void status_serve(struct sentinel *s, struct str request_line, struct buf *out);
 
+/* Appends text with its control characters and stray bytes escaped to suit the format. */
+void status_escape(struct buf *out, enum status_format format, const char *text);
+/* Appends HOST:PORT, with brackets around an IPv6 address. */
+void status_endpoint(struct buf *out, const char *host, uint16_t port);
+/* "ok", "sdown" or "odown". */
+const char *status_word(const struct group *g);
+
 #endif
