@@ -1,0 +1,26 @@
+// Reads from a replica, then writes for ever. Arguments: PROTOCOL NAME PASSWORD PORT...
+const { createClient, createSentinel } = require("redis");
+const { setTimeout: sleep } = require("node:timers/promises");
+
+const [protocol, name, password, ...ports] = process.argv.slice(2);
+
+/** @returns {Promise<never>} */
+async function main() {
+  const sentinel = createSentinel({
+    name,
+    RESP: Number(protocol),
+    sentinelRootNodes: ports.map((port) => ({ host: "127.0.0.1", port: Number(port) })),
+    sentinelClientOptions: { password: password || undefined },
+    replicaPoolSize: 1,
+  }).on("error", console.error);
+  await sentinel.connect();
+  const replica = await createClient({ socket: sentinel.getReplicaNodes()[0] }).connect();
+  console.log("read from a", (await replica.role()).role);
+  replica.destroy();
+  for (;;) {
+    await sentinel.incr("writes").catch(console.error);
+    await sleep(20);
+  }
+}
+
+main();
