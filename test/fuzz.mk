@@ -18,7 +18,7 @@ fuzz: $(TARGETS:%=$(FUZZ)/fuzz_%)
 	@sh test/fuzz.sh $(FUZZ) $(SECONDS) $(TARGETS)
 
 setup-fuzz:
-	@sh test/setup.sh $(BUILD) fuzz
+	@sh test/setup.sh $(BUILD) fuzzer
 
 $(FUZZ)/%.o: %.c $(HEADERS) test/fuzz.h | setup-fuzz
 	@mkdir -p $(@D)

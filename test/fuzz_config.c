@@ -26,9 +26,15 @@ static struct buf meaning(const struct sentinel *s)
     for (size_t i = 0; i < s->group_count; i++) {
         const struct group *g = s->groups[i];
         const struct group_settings *set = &g->settings;
-        const int64_t numbers[] = {g->master->address.port, g->config_epoch, g->vote_epoch,
-                                   set->quorum, set->down_after_ms, set->failover_timeout_ms,
-                                   set->parallel_syncs, set->fail_fast, set->fence};
+        const int64_t numbers[] = {g->master->address.port,
+                                   g->config_epoch,
+                                   g->vote_epoch,
+                                   set->quorum,
+                                   set->down_after_ms,
+                                   set->failover_timeout_ms,
+                                   set->parallel_syncs,
+                                   set->fail_fast,
+                                   set->fence};
         const char *const texts[] = {g->name, g->master->address.host, set->auth_user,
                                      set->auth_pass, set->notification_script};
         for (size_t k = 0; k < COUNT(numbers); k++)

@@ -77,8 +77,8 @@ static struct buf read_all(enum reader reader, struct str input, size_t piece)
     for (size_t end = 0; end < input.size && status != RESP_INVALID;) {
         end = input.size - end > piece ? end + piece : input.size;
         do {
-            status =
-                read_some(reader, &scan, (struct str){input.data + start, end - start}, &words, &out);
+            status = read_some(reader, &scan, (struct str){input.data + start, end - start}, &words,
+                               &out);
             if (status == RESP_COMPLETE) {
                 start += scan.size;
                 scan = (struct resp_scan){0};

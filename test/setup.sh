@@ -4,6 +4,7 @@
 #   servers                  links BUILD/bin/redis-server and BUILD/bin/redis-sentinel
 #   check                    the Check library
 #   hosts                    ip and nft; tests that cut the network are skipped without them
+#   fuzzer                   clang with libFuzzer
 #   redis6, redis8, valkey9  that server, from conda-forge, in a cache that all clones share
 # On Debian and its relatives it installs what is missing; elsewhere it names it.
 set -eu
@@ -69,6 +70,10 @@ for need; do
             provide "the Check library and pkg-config" check pkg-config
         ;;
     hosts) { have ip && have nft; } || provide "ip and nft" iproute2 nftables || true ;;
+    fuzzer)
+        find "$(clang -print-resource-dir)" -name 'libclang_rt.fuzzer*' 2>/dev/null | grep -q . ||
+            provide "clang with libFuzzer" clang libclang-rt-dev
+        ;;
     redis6) fetch redis6 redis-server 6.2 ;;
     redis8) fetch redis8 redis-server 8 ;;
     valkey9) fetch valkey9 valkey-server 9 ;;

@@ -3,6 +3,7 @@
 #include "test/support_mixed.h"
 #include "test/support_pattern.h"
 
+#include <poll.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -18,7 +19,8 @@ static void await_writes(const struct node *master)
 
 static struct child *start(const char *command)
 {
-    return child_start(ARGV("sh", "-c", textf("exec " RUN "%s", command)));
+    return child_start(
+        ARGV("sh", "-c", textf("exec " RUN "%s 2>%s/client.log", command, harness_folder())));
 }
 
 static void follow(const char *client, bool with_password, enum fault second_fault)
@@ -121,7 +123,9 @@ static const char *scrape(int port)
     struct conn *conn = conn_open("127.0.0.1", port, REPLY_LIMIT_MS);
     if (conn && conn_send_raw(conn, request, strlen(request))) {
         char bytes[4096];
-        for (ssize_t size; (size = read(conn_fd(conn), bytes, sizeof bytes)) > 0;)
+        struct pollfd input = {.fd = conn_fd(conn), .events = POLLIN};
+        for (ssize_t size; poll(&input, 1, REPLY_LIMIT_MS) == 1 &&
+                           (size = read(input.fd, bytes, sizeof bytes)) > 0;)
             page = textf("%s%.*s", page, (int)size, bytes);
     }
     conn_close(conn);

@@ -1,5 +1,5 @@
 // Reads from a replica, then writes for ever. Arguments: PROTOCOL NAME PASSWORD PORT...
-const { createClient, createSentinel } = require("redis");
+const { createSentinel } = require("redis");
 const { setTimeout: sleep } = require("node:timers/promises");
 
 const [protocol, name, password, ...ports] = process.argv.slice(2);
@@ -14,9 +14,8 @@ async function main() {
     replicaPoolSize: 1,
   }).on("error", console.error);
   await sentinel.connect();
-  const replica = await createClient({ socket: sentinel.getReplicaNodes()[0] }).connect();
-  console.log("read from a", (await replica.role()).role);
-  replica.destroy();
+  const readOnly = true;
+  console.log("read from a", (await sentinel.sendCommand(readOnly, ["ROLE"]))[0]);
   for (;;) {
     await sentinel.incr("writes").catch(console.error);
     await sleep(20);

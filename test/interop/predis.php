@@ -17,7 +17,9 @@ function connect(string $name, array $ports): Predis\Client
 }
 
 $client = connect($argv[1], array_slice($argv, 3));
-echo 'read from a ', $client->info('replication')['Replication']['role'], "\n";
+$client->get('writes');
+$role = (new Predis\Client($client->getConnection()->getCurrent()))->executeRaw(['ROLE'])[0];
+echo "read from a $role\n";
 while (true) {
     try {
         $client->incr('writes');

@@ -10,7 +10,11 @@ def main(protocol: str, name: str, password: str, *ports: str) -> None:
     sentinels = redis.Sentinel(
         [("127.0.0.1", int(port)) for port in ports],
         min_other_sentinels=len(ports) - 1,
-        sentinel_kwargs={"protocol": int(protocol), "password": password or None},
+        sentinel_kwargs={
+            "protocol": int(protocol),
+            "password": password or None,
+            "decode_responses": True,  # Without it, this version cannot read any RESP3 record.
+        },
         protocol=int(protocol),
     )
     print("read from a", sentinels.slave_for(name).info()["role"], flush=True)

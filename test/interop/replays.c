@@ -21,13 +21,13 @@
     type " \\$name \\$[^ ]+ \\$ip \\$127.0.0.1 \\$port \\$" port " \\$runid \\$[0-9a-f]{40} "      \
          "\\$flags \\$" flags " (\\$[^ ]* )+end "
 #define MASTER_RECORD(type) RECORD(type, "{master}", "master")
-#define PEERS(type) "^\\* (" RECORD(type, "[0-9]+", "sentinel") "){2}end $"
+#define PEERS(type) "^\\* (" RECORD(type, "[0-9]+", "sentinel(,master_down)?") "){2}end $"
 #define FOLLOWER(type)                                                                             \
     type " (\\$[^ ]* ){9}\\$slave (\\$[^ ]* ){20}\\$master-link-status \\$ok "                     \
          "\\$master-host \\$127.0.0.1 \\$master-port \\${master} "
 #define SWITCH(type)                                                                               \
     "^" type " \\$message \\$\\+switch-master \\$" MASTER " 127.0.0.1 [0-9]+ 127.0.0.1 {master} "  \
-                                                          "end"
+    "end"
 #define NEW_REPLICA " \\$slave [^ ]+ 127.0.0.1 [0-9]+ @ " MASTER " 127.0.0.1 {master} end"
 
 enum { STEPS_MAX = 12 };
@@ -179,6 +179,8 @@ TEST_EACH(a_replayed_client_follows, COUNT_OF(replays))
     for (int i = 0; i < COUNT_OF(subscriber); i++) {
         const struct node *sentinel = c->sentinel[i];
         AWAIT(fits(one_line(ask(sentinel, "SENTINEL SLAVES " MASTER)), FOLLOWER("\\*"), master));
+        AWAIT(text_is(master_field(sentinel, MASTER, "flags"), "master") &&
+              *master_field(sentinel, MASTER, "runid"));
         play(replay, sentinel, master);
     }
 }
@@ -352,8 +354,8 @@ TEST(debians_packaged_file_loads)
     ck_assert(pattern_matches("^sentinel monitor " MASTER " 127.0.0.1 6379 2$", text));
     text = pattern_replace(text, "^sentinel monitor .* (6379)", textf("%d", c->server[0]->port));
     text = pattern_replace(text, "^port (26379)", textf("%d\nbind 127.0.0.1", sentinel->port));
-    text = pattern_replace(text, "^(pidfile|logfile|dir) \"?(/[a-z/]*(redis|sentinel)(/|$))",
-                           textf("%s/", sentinel->folder));
+    text = pattern_replace(text, "^(pidfile|logfile) (/.*/)", textf("%s/", sentinel->folder));
+    text = pattern_replace(text, "^dir (/.*)", sentinel->folder);
     file_put(sentinel->config, "%s", pattern_replace(text, "^daemonize (yes)", "no"));
     cluster_start(c);
     must(sentinel, "SENTINEL SET " MASTER " down-after-milliseconds 1000");
