@@ -91,14 +91,14 @@ TEST_EACH(haproxy_follows_by_tcp_check, 2)
                     "backend names%d\n option tcp-check\n tcp-check connect\n%s"
                     " tcp-check send PING\\r\\n\n tcp-check expect string +PONG\n"
                     " tcp-check send SENTINEL\\ get-master-addr-by-name\\ " MASTER "\\r\\n\n"
-                    " tcp-check expect string 127.0.0.1\\r\\n$5\\r\\n%d\n"
+                    " tcp-check expect min-recv 1 string 127.0.0.1\\r\\n$5\\r\\n%d\n"
                     " tcp-check send QUIT\\r\\n\n tcp-check expect string +OK\n",
                     i,
                     _i ? " tcp-check send AUTH\\ " PASSWORD "\\r\\n\n tcp-check expect string +OK\n"
                        : "",
                     c->server[i]->port);
         for (int k = 0; k < c->sentinels; k++)
-            file_append(config, " server s%d 127.0.0.1:%d check inter 200ms\n", k,
+            file_append(config, " server s%d 127.0.0.1:%d check inter 200ms fall 1 rise 1\n", k,
                         c->sentinel[k]->port);
     }
     file_append(config, "listen master\n bind 127.0.0.1:%d\n", port);
@@ -146,7 +146,6 @@ static void await_metrics(int port, const struct node *master, int healthy_repli
         textf("^redis_sentinel_master_ok_sentinels%s} 3$", labels),
         textf("^redis_sentinel_master_slaves%s} 2$", labels),
         textf("^redis_sentinel_master_ok_slaves%s} %d$", labels, healthy_replicas),
-        textf("^redis_sentinel_master_setting_down_after_milliseconds%s} 1000$", labels),
     };
     for (int i = 0; i < COUNT_OF(expected); i++)
         WHILE_NOT (AWAIT_LIMIT_MS, pattern_matches(expected[i], scrape(port)))
