@@ -17,7 +17,7 @@ struct rename {
     char *from, *to;
 };
 
-enum { GROUP_SETTINGS = 14, GLOBAL_SETTINGS = 9 };
+enum { GROUP_SETTINGS = 14, GLOBAL_SETTINGS = 7 };
 
 /* Where a setting's value came from, which decides how it is saved. */
 struct origin {

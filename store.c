@@ -1,0 +1,316 @@
+/* Saving: what the file that we rewrite should hold, and when it is written. */
+#include "store.h"
+
+#include "acl.h"
+#include "event.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define STALL_US MS(2000)
+#define RETRY_US MS(1000)
+
+void line_free(struct line *l)
+{
+    free(l->group);
+    free(l->error);
+    free(l);
+}
+
+static void put(struct buf *out, const char *text)
+{
+    buf_add(out, str_of(text));
+}
+
+static void put_start(struct buf *out, const char *directive, const char *name)
+{
+    put(out, directive);
+    buf_add_word(out, str_of(name));
+}
+
+/* For ids and IP addresses, which need no quotes. */
+static void put_token(struct buf *out, const char *token)
+{
+    put(out, " ");
+    put(out, token[0] != '\0' ? token : "-");
+}
+
+static void put_number(struct buf *out, int64_t number)
+{
+    put(out, " ");
+    buf_add_int(out, number);
+}
+
+static void put_address(struct buf *out, const struct address *a)
+{
+    buf_add_word(out, str_of(a->host));
+    put_number(out, a->port);
+}
+
+static void end_with_number(struct buf *out, int64_t number)
+{
+    put_number(out, number);
+    put(out, "\n");
+}
+
+static void end_with_flags(struct buf *out, bool first, bool second)
+{
+    put(out, first ? " yes" : " no");
+    put(out, second ? " yes\n" : " no\n");
+}
+
+static void write_plain(struct buf *out, const struct sentinel *s, const struct group *g,
+                        const struct setting *t, bool has_line)
+{
+    if (t == setting_table) {
+        put_start(out, "sentinel monitor", g->name);
+        put_address(out, &g->master->address);
+        end_with_number(out, g->settings.quorum);
+    } else if (!setting_is_initial(s, g, t) ||
+               (has_line && t->type != TYPE_TEXT && !(t->flags & UNKNOWN_TO_STOCK))) {
+        setting_write(out, s, g, t, 0);
+    }
+}
+
+/* Writes the settings that have no line in the file yet. */
+static void write_settings(struct buf *out, struct sentinel *s, struct group *g)
+{
+    const struct setting *t = setting_table + (g != NULL ? 0 : GROUP_SETTINGS);
+    for (int left = g != NULL ? GROUP_SETTINGS : GLOBAL_SETTINGS; left > 0; left--, t++) {
+        const struct origin *origin = setting_origin(s, g, t);
+        if (origin->given == 0 && origin->line == 0)
+            write_plain(out, s, g, t, false);
+        else if (origin->given != 0 && origin->given != setting_digest(s, g, t))
+            setting_write(out, s, g, t, origin->given);
+    }
+}
+
+static void write_extras(struct buf *out, const struct group *g)
+{
+    const struct node *n;
+    const struct member *m;
+    put_start(out, "#@ group", g->name);
+    put_number(out, g->config_epoch);
+    put_address(out, &g->master->address);
+    for (size_t i = 0; i < HISTORY_IDS; i++)
+        put_token(out, g->history.ids[i]);
+    put(out, "\n");
+    EACH (n, g->nodes) {
+        if (n->alias && n != g->master)
+            continue;
+        put_start(out, "#@ node", g->name);
+        put_address(out, &n->address);
+        put_token(out, n->run_id);
+        put_token(out, n->address.named ? n->address.ip : "");
+        end_with_flags(out, n->had_aof, n->was_master);
+    }
+    EACH (m, g->members) {
+        if (!m->confirmed || (m->peer->vouched && !m->peer->stock))
+            continue;
+        put_start(out, "#@ peer", g->name);
+        put_token(out, m->peer->id);
+        end_with_flags(out, m->peer->vouched, m->peer->stock);
+    }
+}
+
+static void write_group(struct buf *out, struct group *g)
+{
+    const struct line *mention = g->settings.mention;
+    const struct node *n;
+    const struct member *m;
+    if (mention != NULL && mention->declares != 0) {
+        put_start(out, "#@ master", g->name);
+        put_number(out, mention->declares);
+        put_address(out, &g->master->address);
+        put(out, "\n");
+    }
+    write_settings(out, g->sentinel, g);
+    put_start(out, "sentinel config-epoch", g->name);
+    end_with_number(out, g->config_epoch);
+    put_start(out, "sentinel leader-epoch", g->name);
+    end_with_number(out, g->vote_epoch);
+    EACH (n, g->nodes) {
+        if (n == g->master || n->alias)
+            continue;
+        put_start(out, "sentinel known-replica", g->name);
+        put_address(out, &n->address);
+        put(out, "\n");
+    }
+    EACH (m, g->members) {
+        if (!m->confirmed)
+            continue;
+        put_start(out, "sentinel known-sentinel", g->name);
+        put_address(out, &m->peer->address);
+        put_token(out, m->peer->id);
+        put(out, "\n");
+    }
+    write_extras(out, g);
+}
+
+static void write_users(struct buf *out, const struct sentinel *s)
+{
+    struct buf users = {0};
+    acl_write(s, &users);
+    for (struct str rest = buf_str(&users); rest.size > 0; put(out, "\n")) {
+        if (s->store->users_digest != 0)
+            buf_printf(out, "#@ over %lu ", (unsigned long)s->store->users_digest);
+        buf_add(out, str_cut(&rest, '\n'));
+    }
+    buf_free(&users);
+}
+
+/* Writes what takes the place of one of the operator's lines. */
+static void rewrite_line(struct buf *out, struct sentinel *s, const struct line *l)
+{
+    struct group *g = l->group != NULL ? group_find(s, str_of(l->group)) : NULL;
+    if (l->fate == FATE_MENTION) {
+        if (g == NULL || (l->declares != 0 && g->settings.mention != l)) {
+            put_start(out, "#@ removed", l->group);
+            end_with_number(out, l->declares);
+        }
+        return;
+    }
+    if (l->fate == FATE_SETTING) {
+        if (l->group != NULL && g == NULL)
+            return;
+        const struct origin *origin = setting_origin(s, g, l->setting);
+        if (origin->line == l->number)
+            write_plain(out, s, g, l->setting, true);
+        if (origin->given == 0)
+            return;
+    }
+    put(out, l->text);
+    put(out, "\n");
+}
+
+void config_render(struct sentinel *s, struct buf *out)
+{
+    const struct store *store = s->store;
+    const struct line *l;
+    const bool new_users = store->users_replaced || acl_edited(s);
+    EACH (l, store->lines)
+        if (l->fate != FATE_USER || !new_users || store->users_digest != 0)
+            rewrite_line(out, s, l);
+    put(out, "#@ format");
+    end_with_number(out, STORE_FORMAT);
+    if (new_users)
+        write_users(out, s);
+    write_settings(out, s, NULL);
+    if (!store->id_given)
+        buf_printf(out, "sentinel myid %s\n", s->id);
+    put(out, "sentinel current-epoch");
+    end_with_number(out, s->current_epoch);
+    for (size_t i = 0; i < s->group_count; i++)
+        write_group(out, s->groups[i]);
+}
+
+uint64_t config_changed(struct sentinel *s)
+{
+    s->store->dirty = true;
+    s->store->retry_us = 0;
+    return s->store->started + 1;
+}
+
+enum save_state config_saved(const struct sentinel *s, uint64_t ticket)
+{
+    if (ticket <= s->store->done)
+        return SAVE_DONE;
+    return ticket <= s->store->failed || s->store->stalled ? SAVE_FAILED : SAVE_PENDING;
+}
+
+const char *config_trouble(const struct sentinel *s)
+{
+    return s->store->trouble.data;
+}
+
+struct save_stats config_save_stats(const struct sentinel *s)
+{
+    return s->store->stats;
+}
+
+const char *config_path(const struct sentinel *s)
+{
+    return str_of(s->store->config_path).data;
+}
+
+const char *config_state_path(const struct sentinel *s)
+{
+    return str_of(s->store->path).data;
+}
+
+/* Records how saving fares: `cause` is NULL if it works. Only a change is logged. */
+static void report(struct sentinel *s, const char *cause)
+{
+    struct buf trouble = {0};
+    if (cause != NULL)
+        buf_printf(&trouble, "cannot save %s: %s", config_state_path(s), cause);
+    if (!str_equal(buf_str(&s->store->trouble), buf_str(&trouble).data))
+        event_log(s, LOG_LEVEL_WARNING, "%s",
+                  cause != NULL ? trouble.data : "the state can be saved again");
+    buf_free(&s->store->trouble);
+    s->store->trouble = trouble;
+    for (size_t i = 0; i < s->group_count; i++)
+        if (s->groups[i]->attempt.stage == STAGE_ELECTING)
+            group_wake(s->groups[i]);
+}
+
+static void on_saved(void *owner, int error, const char *text)
+{
+    struct sentinel *s = owner;
+    struct store *store = s->store;
+    (void)text;
+    sentinel_tick(s);
+    store->saving = store->stalled = false;
+    store->stats.count++;
+    store->stats.last_us = s->now_us - store->began_us;
+    store->stats.sum_us += store->stats.last_us;
+    store->stats.max_us = most(store->stats.max_us, store->stats.last_us);
+    if (error == 0) {
+        store->done = store->started;
+    } else {
+        store->stats.errors++;
+        store->failed = store->started;
+        store->retry_us = store->dirty ? 0 : s->now_us + RETRY_US;
+        store->dirty = true;
+    }
+    report(s, error != 0 ? strerror(error) : NULL);
+}
+
+void config_step(struct sentinel *s)
+{
+    struct store *store = s->store;
+    if (!store->saving && store->dirty && due(s, store->retry_us)) {
+        struct buf content = {0};
+        config_render(s, &content);
+        store->dirty = false;
+        store->saving = true;
+        store->started++;
+        store->began_us = s->now_us;
+        os_save(s->os, config_state_path(s), &content, on_saved, s);
+    }
+    if (store->saving && !store->stalled && due(s, store->began_us + STALL_US)) {
+        store->stalled = true;
+        s->due_us = s->now_us; /* so that held replies are released */
+        report(s, "the disk has not answered for two seconds");
+    }
+}
+
+uint64_t config_start(struct sentinel *s)
+{
+    if (s->store->ignored.size > 0)
+        event_log(s, LOG_LEVEL_NOTICE, "ignoring directives that mean nothing to a sentinel:%s",
+                  s->store->ignored.data);
+    event_log(s, LOG_LEVEL_NOTICE, "Sentinel ID is %s", s->id);
+    for (size_t i = 0; i < s->group_count; i++) {
+        const struct group *g = s->groups[i];
+        struct buf quorum = {0};
+        if (g->settings.stale)
+            event_log(s, LOG_LEVEL_WARNING,
+                      "the configured address of %s has changed: its saved state is discarded",
+                      g->name);
+        buf_printf(&quorum, "quorum %lld", (long long)g->settings.quorum);
+        event_node(g->master, LOG_LEVEL_WARNING, "+monitor", quorum.data);
+        buf_free(&quorum);
+    }
+    return config_changed(s);
+}
