@@ -14,6 +14,12 @@ static void restart_master(struct node *master)
     node_restart(master);
 }
 
+/* It may still be sending a replica its first copy. */
+static void save(const struct node *server)
+{
+    AWAIT(ask(server, "SAVE")->type == REPLY_STATUS);
+}
+
 static void restart_as_master(struct node *server)
 {
     node_kill(server);
@@ -36,7 +42,7 @@ TEST_EACH(a_master_that_restarts_with_less_follows_a_replica, 2 * FLAVOURS)
     const struct cluster *c = ON_FLAVOUR(_i / 2, WAITING);
     replicate_key(c, c->server[0], "old");
     if (_i % 2)
-        must(c->server[0], "SAVE");
+        save(c->server[0]);
     replicate_key(c, c->server[0], "new");
     restart_master(c->server[0]);
     cluster_await_failover(c, 0, c->server[0]);
@@ -105,25 +111,28 @@ TEST(a_master_that_lost_its_append_only_file_is_replaced)
     assert_all_have(c, "k");
 }
 
-/* Leaves it answering -LOADING for about ten seconds. */
+/* Leaves it answering -LOADING for twenty seconds, or until key-load-delay is 0. */
 static void restart_slowly(struct node *master)
 {
-    node_configure(master, "key-load-delay 5000\nloading-process-events-interval-bytes 1024");
+    node_configure(master, "key-load-delay 10000\nloading-process-events-interval-bytes 1024");
     restart_master(master);
     ck_assert(text_has(ask(master, "GET k")->text, "LOADING"));
 }
 
 static void save_many_keys(const struct cluster *c)
 {
+    if (must(c->server[0], "CONFIG GET loading-process-events-interval-bytes")->count == 0)
+        harness_skip("this server cannot be made to answer while it loads a small file");
     must(c->server[0], "EVAL \"for i=1,2000 do redis.call('SET','key'..i,"
                        "redis.sha1hex(i)..redis.sha1hex(-i)) end\" 0");
     replicate_key(c, c->server[0], "k");
-    must(c->server[0], "SAVE");
+    save(c->server[0]);
 }
 
 TEST_EACH(a_loading_master_is_replaced_by_a_replica_that_holds_as_much, FLAVOURS)
 {
-    const struct cluster *c = ON_FLAVOUR(_i, WAITING);
+    const struct cluster *c =
+        ON_FLAVOUR(_i, .down_after_ms = 3000, .master_config = "fail-fast no");
     save_many_keys(c);
     replicate_key(c, c->server[0], "unsaved");
     restart_slowly(c->server[0]);
@@ -183,7 +192,7 @@ TEST_EACH(a_deposed_master_that_restarts_with_its_data_is_demoted, 2 * FLAVOURS)
     const struct cluster *c = ON_FLAVOUR(_i / 2, .master_config = "fail-fast yes",
                                          .server_config = _i % 2 ? APPEND_ONLY : NULL);
     replicate_key(c, c->server[0], "old");
-    must(c->server[0], "SAVE");
+    save(c->server[0]);
     replicate_key(c, crash_and_settle(c, c->server[0]), "new");
     node_start(c->server[0]);
     assert_all_have(c, "new");
@@ -194,7 +203,7 @@ TEST_EACH(a_deposed_master_with_old_data_is_not_promoted, 2)
     const struct cluster *c = ON_FLAVOUR(0, .replicas = 1, .master_config = "fail-fast yes",
                                          .server_config = _i ? APPEND_ONLY : NULL);
     replicate_key(c, c->server[0], "old");
-    must(c->server[0], "SAVE");
+    save(c->server[0]);
     must(crash_and_settle(c, c->server[0]), "SET new 1");
     node_kill(c->server[1]);
     node_start(c->server[0]);
@@ -251,7 +260,7 @@ TEST_EACH(a_replica_that_restarted_from_disk_is_a_last_resort, 2)
     struct node *replica = c->server[1];
     AWAIT(node_info_number(replica, "aof_rewrite_in_progress") == 0);
     replicate_key(c, c->server[0], "k");
-    must(replica, "SAVE");
+    save(replica);
     node_kill(replica);
     node_kill(c->server[0]);
     node_start(replica);
@@ -342,12 +351,18 @@ TEST_EACH(a_group_that_lost_everything_carries_on, 2)
 /* ---- Strangers ---- */
 
 /* Restarts the server as an unrelated master that has a key from its first moment. */
-static void become_a_stranger(struct cluster *c, struct node *server)
+static void become_a_stranger(struct cluster *c, struct node *server, bool with_history)
 {
     struct node *donor = cluster_add_server(c, NULL);
     node_start(donor);
     must(donor, "SET theirs 1");
-    must(donor, "SAVE");
+    if (with_history) {
+        struct node *follower = cluster_add_server(c, donor);
+        node_start(follower);
+        server_await_sync(follower, donor);
+        node_kill(follower);
+    }
+    save(donor);
     node_kill(donor);
     node_kill(server);
     run_shell("cp '%s/dump.rdb' '%s'", donor->folder, server->folder);
@@ -362,7 +377,7 @@ TEST_EACH(a_stranger_at_a_replicas_address_is_reported_and_left_alone, FLAVOURS)
     struct watch *events = watch_start(c->sentinel[0]);
     replicate_key(c, c->server[0], "ours");
     replica_prefer(stranger);
-    become_a_stranger(c, stranger);
+    become_a_stranger(c, stranger, false);
     watch_await(events, "+quarantine", address_words(stranger));
     ck_assert(text_has(status_of(c->sentinel[0]).out, "quarantin"));
     ck_assert_ptr_eq(crash_and_settle(c, c->server[0]), c->server[1]);
@@ -374,13 +389,15 @@ TEST_EACH(a_stranger_at_a_replicas_address_is_reported_and_left_alone, FLAVOURS)
     AWAIT(has_key(stranger, "ours"));
 }
 
-TEST(a_stranger_at_the_masters_address_is_neither_followed_nor_overwritten)
+TEST_EACH(a_stranger_at_the_masters_address_is_neither_followed_nor_overwritten, 2)
 {
     struct cluster *c = ON_FLAVOUR(0, WAITING);
     struct node *stranger = c->server[0];
+    if (node_info_number(stranger, "redis_version") < 7)
+        harness_skip("before 7.0, a master that restarts from its own file looks the same");
     replicate_key(c, stranger, "ours");
     node_configure(stranger, "repl-diskless-sync yes\nrepl-diskless-sync-delay 5");
-    become_a_stranger(c, stranger);
+    become_a_stranger(c, stranger, _i);
     cluster_await_failover(c, 0, stranger);
     assert_all_have(c, "ours");
     await_logged(c, "+quarantine");
@@ -415,7 +432,7 @@ TEST_EACH(a_replica_that_restarts_as_a_master_empty_or_with_our_data_is_taken_ba
     AWAIT(node_info_number(replica, "aof_rewrite_in_progress") == 0);
     replicate_key(c, c->server[0], "old");
     if (_i == 1)
-        must(replica, "SAVE");
+        save(replica);
     restart_as_master(replica);
     replicate_key(c, c->server[0], "new");
     await_settled_on(c, c->server[0]);
@@ -479,7 +496,7 @@ TEST_EACH(a_master_made_by_hand_or_by_a_restart_is_not_adopted_over_fuller_repli
     struct node *upstart = c->server[1];
     replicate_key(c, c->server[0], "old");
     replica_detach(upstart);
-    must(upstart, "SAVE");
+    save(upstart);
     replicate_key(c, c->server[0], "last");
     node_kill(c->server[0]);
     replica_attach(upstart);

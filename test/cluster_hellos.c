@@ -65,13 +65,22 @@ TEST_EACH(a_hello_in_a_peers_name_counts_only_if_that_peer_confirms_it, 2)
     ck_assert_str_eq(member_field(c->sentinel[0], MASTER, peer, "runid"), sentinel_id(peer));
 }
 
-TEST(a_known_server_that_was_really_promoted_proves_a_hello)
+static bool is_moved_by_hello(const struct cluster *c, const char *id, const struct node *named)
 {
-    const struct cluster *c = CLUSTER(.replicas = 1, .sentinels = 1, .quorum = 2);
+    say_hello(named, c->sentinel[1]->port, id, named->port, "5");
+    sleep_ms(50);
+    return named_port(c->sentinel[0], MASTER) == named->port;
+}
+
+TEST(a_peer_out_of_reach_is_believed_once_the_server_proves_its_promotion)
+{
+    const struct cluster *c = CLUSTER(.replicas = 1, .sentinels = 2);
+    const char *id = sentinel_id(c->sentinel[1]);
+    node_kill(c->sentinel[1]);
     node_kill(c->server[0]);
+    HOLDS_FOR(QUIET_MS, !is_moved_by_hello(c, id, c->server[1]));
     must(c->server[1], "REPLICAOF NO ONE");
-    say_hello(c->server[1], port_reserve(), ANY_ID, c->server[1]->port, "5");
-    await_settled_on(c, c->server[1]);
+    AWAIT(is_moved_by_hello(c, id, c->server[1]));
     ck_assert_int_eq(config_epoch(c->sentinel[0]), 5);
 }
 
