@@ -12,26 +12,60 @@
 /* ---- What may differ ---- */
 
 enum tolerance {
-    ADDS,     /* all of stock's lines, in order, and more */
-    OMITS,    /* some of stock's lines, in order, and no others but those that match `ours` */
-    REPLACES, /* a reply that matches `ours` */
-    MOVES,    /* the same event at another point of a failover */
+    CHANGES,  /* the same as stock, but for the last group of `pattern` wherever either has it */
+    OMITS,    /* some of stock's lines, in order, and no others but those that match `pattern` */
+    REPLACES, /* a reply that matches `pattern` */
+    MOVES,    /* the events that match `pattern` come at another point */
 };
 
 static const struct difference {
-    const char *input; /* a regular expression for commands, or for an event */
+    const char *input; /* matches the command, or "leader of a crash", "observer of a plan", ... */
     enum tolerance tolerance;
-    const char *ours; /* a regular expression */
+    const char *pattern;
     const char *reason;
 } differences[] = {
-    {"^\\+(switch-master|slave) ", MOVES, NULL,
-     "The new master is announced right after +promoted-slave, before the replicas are repointed."},
+    {"^(leader|observer)", MOVES, "^\\+(switch-master|slave) ",
+     "+switch-master comes right after +promoted-slave, before the replicas are repointed."},
+    {"^leader", CHANGES, "^\\+(slave-reconf|failover-end).* (server[01])$",
+     "+slave-reconf-* and +failover-end follow the switch, so they name the new master."},
+    {"^observer of a plan", CHANGES, "^(\\+vote-for-leader id 1\n)",
+     "A planned failover is voted on, so that two at once cannot make two masters."},
+    {"^leader of a plan", CHANGES, "^(\\+convert-to-slave slave [^ ]*server0 .*\n)",
+     "A planned failover demotes the old master as one of its steps, so that no write is lost."},
+
+    {"^(2> )?QUIT|\nQUIT", REPLACES, "^\\+OK\nclosed$",
+     "QUIT closes the connection, as health checks expect; stock does not know the command."},
     {"^SENTINEL (PRIMARY|PRIMARIES|GET-PRIMARY-ADDR-BY-NAME|IS-PRIMARY-DOWN-BY-ADDR)", REPLACES,
-     "^[*%]", "Valkey's spellings are accepted."},
-    {"^CLIENT (SETINFO LIB-|CAPA )", REPLACES, "^\\+OK",
+     "^[*%]$", "Valkey's spellings are accepted."},
+    {"^CLIENT (SETINFO LIB-|CAPA )", REPLACES, "^\\+OK$",
      "Client libraries send these subcommands of later versions."},
-    {"^INFO( (server|clients|cpu|stats|all|default|everything))*$", OMITS, "^server_mode:sentinel",
-     "INFO leaves out the counters of a data server, and has both Redis's and Valkey's mode."},
+    {"^SENTINEL FAILOVER other nonsense", REPLACES, "^-ERR syntax error$",
+     "SENTINEL FAILOVER takes options: COORDINATED, FORCE and TO HOST PORT."},
+    {"^SENTINEL MONITOR [a-z]+ [0-9.]+ 0 ", REPLACES, "^-ERR Invalid port number\\.$",
+     "No master can be on port 0."},
+    {"^SENTINEL CONFIG GET \\*$", CHANGES, "^(\\$loglevel\n\\$notice\n)",
+     "SENTINEL CONFIG has loglevel, as in later versions."},
+    {"^SENTINEL DEBUG$", CHANGES,
+     "^\\$(ASK-PERIOD|TILT-PERIOD|MIN-LINK-RECONNECT-PERIOD|ELECTION-TIMEOUT)\n\\$([0-9]+)$",
+     "Four periods are shorter, so that recovery takes seconds."},
+    {"^ACL LIST", CHANGES, "( sanitize-payload)",
+     "Rules about stored data are accepted and dropped, as there is none."},
+
+    {"^INFO( (server|clients|cpu|stats|all|default|everything))*$", OMITS,
+     "^(server_mode:sentinel|sentinel_version:[0-9.]+|multiplexing_api:poll)$",
+     "INFO leaves out a data server's counters, and adds Valkey's server_mode and our version."},
+    {"^CLIENT INFO$", CHANGES,
+     "( fd=#| ssub=0| qbuf-free=.* rbp=#| oll=.* events=r| redir=-1| lib-name= lib-ver=)",
+     "CLIENT INFO and LIST leave out a data server's internals, and have lib-name and lib-ver."},
+    {"^COMMAND INFO", OMITS, "^[*~]$",
+     "COMMAND INFO has no flags or tips about scripts, loading or clusters."},
+    {"^COMMAND DOCS ping", REPLACES, "^\\$ping\n[*%]\n\\$summary\n",
+     "COMMAND DOCS has our own summaries, and does not describe arguments."},
+    {"^COMMAND( LIST)?$", REPLACES, "^\\$sentinel\\|get-master-addr-by-name$",
+     "COMMAND lists our commands. Stock also has ACL DRYRUN, GENPASS, LOAD, LOG and SAVE, CLIENT "
+     "CACHING, GETREDIR, PAUSE, REPLY, TRACKINGINFO, UNBLOCK and UNPAUSE, and COMMAND GETKEYS."},
+    {"^SENTINEL HELP$", REPLACES, "^\\+SENTINEL <subcommand>.*\n\\+CKQUORUM ",
+     "HELP is in our own words."},
 };
 
 /* The last group of each is replaced by "#". */
@@ -63,11 +97,12 @@ static const char *const connection_script[] = {
     "CONFIG GET *", "MULTI", "LATENCY LATEST", "SLOWLOG LEN", "\"\"",
     "AUTH", "AUTH x", "AUTH default x", "AUTH nobody x", "AUTH a b c",
     "PUBLISH", "PUBLISH other x", "PUBLISH __sentinel__:hello garbled", "PUBLISH a b c",
-    "SHUTDOWN nonsense", "SHUTDOWN SAVE NOSAVE",
+    "SHUTDOWN nonsense", "SHUTDOWN ABORT",
     "HELLO", "HELLO 1", "HELLO 4", "HELLO x", "HELLO 3 AUTH", "HELLO 3 AUTH default",
     "HELLO 3 NOSUCH", "HELLO 3 SETNAME", "HELLO 3 SETNAME \"a b\"", "HELLO 3 AUTH nobody x",
     "CLIENT GETNAME", "HELLO 3 AUTH default any SETNAME named", "CLIENT GETNAME", "HELLO 2",
-    "SENTINEL GET-MASTER-ADDR-BY-NAME none", "QUIT", "QUIT now", NULL};
+    "SENTINEL GET-MASTER-ADDR-BY-NAME none", "QUIT", "QUIT now",
+    "SHUTDOWN SAVE NOSAVE", NULL};
 
 static const char *const client_script[] = {
     "CLIENT", "CLIENT NOSUCH", "CLIENT MAINT_NOTIFICATIONS ON", "shape CLIENT ID", "CLIENT ID x",
@@ -126,7 +161,8 @@ static const char *const group_script[] = {
     SET "client-reconfig-script /bin/true", "2> ", "SENTINEL MASTER mymaster",
     "SENTINEL MONITOR", "SENTINEL MONITOR other 127.0.0.1 {spare}",
     "SENTINEL MONITOR other 127.0.0.1 {spare} 0", "SENTINEL MONITOR other 127.0.0.1 {spare} x",
-    "SENTINEL MONITOR other 127.0.0.1 x 1", "SENTINEL MONITOR other 127.0.0.1 0 1",
+    "SENTINEL MONITOR other 127.0.0.1 x 1",
+    "SENTINEL MONITOR mymaster 127.0.0.1 0 1",
     "SENTINEL MONITOR other 127.0.0.1 65536 1", "SENTINEL MONITOR other localhost {spare} 1",
     "SENTINEL MONITOR mymaster 127.0.0.1 {spare} 1", "SENTINEL MONITOR other 127.0.0.1 {spare} 1",
     "2> ", "SENTINEL GET-MASTER-ADDR-BY-NAME other", "SENTINEL REPLICAS other",
@@ -184,8 +220,8 @@ static const char *const password_script[] = {
     "2> SENTINEL NOSUCH", "2> CLIENT SETNAME a", "2> HELLO", "2> HELLO 3", "2> HELLO 9",
     "2> HELLO 3 AUTH default wrong", "2> AUTH wrong", "2> AUTH \"\"", "2> AUTH default wrong",
     "2> AUTH nobody secret", "2> AUTH a b c", "2> QUIT", "2> raw *11\r\n",
-    "2> raw *1\r\n$20000\r\n", "2> AUTH secret", "2> PING", "2> AUTH wrong", "2> PING", "2> QUIT",
-    "2> HELLO 3 AUTH default secret", "2> ACL WHOAMI", "ACL LIST", "ACL GETUSER default", NULL};
+    "2> raw *1\r\n$20000\r\n", "2> AUTH secret", "2> PING", "2> AUTH wrong", "2> PING",
+    "2> raw *x\r\n", "2> HELLO 3 AUTH default secret", "2> ACL WHOAMI", "ACL LIST", "ACL GETUSER default", NULL};
 
 static const char *const user_script[] = {
     "ACL", "ACL NOSUCH", "ACL WHOAMI", "ACL WHOAMI x", "ACL USERS", "ACL LIST", "ACL GETUSER",
@@ -224,7 +260,7 @@ static bool is_within(const char *part, const char *whole, const char *except)
 {
     while (*part) {
         const char *line = take_line(&part);
-        bool found = except && pattern_matches(except, line);
+        bool found = pattern_matches(except, line);
         while (!found && *whole)
             found = text_is(take_line(&whole), line);
         if (!found)
@@ -233,23 +269,58 @@ static bool is_within(const char *part, const char *whole, const char *except)
     return true;
 }
 
+static int compare_lines(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+/* Takes the lines that match to the end, sorted. */
+static const char *set_aside(const char *lines, const char *pattern)
+{
+    const char **moved = scratch(sizeof *moved * (size_t)(text_count(lines, "\n") + 1));
+    size_t count = 0;
+    const char *text = "";
+    while (*lines) {
+        const char *line = take_line(&lines);
+        if (pattern_matches(pattern, line))
+            moved[count++] = line;
+        else
+            text = textf("%s%s\n", text, line);
+    }
+    qsort((void *)moved, count, sizeof *moved, compare_lines);
+    for (size_t i = 0; i < count; i++)
+        text = textf("%s%s\n", text, moved[i]);
+    return text;
+}
+
 static bool is_intended(const char *input, const char *stock, const char *ours)
 {
     for (int i = 0; i < COUNT_OF(differences); i++) {
         const struct difference *d = &differences[i];
-        if (pattern_matches(d->input, input) &&
-            ((d->tolerance == ADDS && is_within(stock, ours, NULL)) ||
-             (d->tolerance == OMITS && is_within(ours, stock, d->ours)) ||
-             (d->tolerance == REPLACES && pattern_matches(d->ours, ours))))
-            return true;
+        if (!pattern_matches(d->input, input))
+            continue;
+        switch (d->tolerance) {
+        case CHANGES:
+            stock = pattern_replace(stock, d->pattern, "");
+            ours = pattern_replace(ours, d->pattern, "");
+            break;
+        case MOVES:
+            stock = set_aside(stock, d->pattern);
+            ours = set_aside(ours, d->pattern);
+            break;
+        case OMITS:
+            return text_count(ours, "\n") > 1 && is_within(ours, stock, d->pattern);
+        case REPLACES:
+            return pattern_matches(d->pattern, ours);
+        }
     }
-    return false;
+    return text_is(stock, ours);
 }
 
 /* Prints the two if they differ by accident. */
 static bool agree(const char *input, const char *stock, const char *ours)
 {
-    if (text_is(stock, ours) || is_intended(input, stock, ours))
+    if (is_intended(input, stock, ours))
         return true;
     printf("differs: %s\n  stock: %.1500s\n  ours:  %.1500s\n",
            pattern_replace(input, "(\r?\n)", "\\n"), pattern_replace(stock, "(\n)", " | "),
@@ -440,43 +511,13 @@ static struct stories fail_over(enum node_kind kind, enum fault fault)
         story(c, observer, "failover|epoch|leader|\\+slave$|switch|config-update")};
 }
 
-static int compare_lines(const void *a, const void *b)
-{
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
-/* Takes the events that may move to the end, sorted. */
-static const char *settle(const char *events)
-{
-    const char **moved = scratch(sizeof *moved * (size_t)(text_count(events, "\n") + 1));
-    size_t count = 0;
-    const char *text = "";
-    while (*events) {
-        const char *line = take_line(&events);
-        bool moves = false;
-        for (int i = 0; i < COUNT_OF(differences); i++)
-            moves |=
-                differences[i].tolerance == MOVES && pattern_matches(differences[i].input, line);
-        if (moves)
-            moved[count++] = line;
-        else
-            text = textf("%s%s\n", text, line);
-    }
-    qsort((void *)moved, count, sizeof *moved, compare_lines);
-    for (size_t i = 0; i < count; i++)
-        text = textf("%s%s\n", text, moved[i]);
-    return text;
-}
-
 TEST_EACH(the_events_of_a_failover_match_stock, FAULTS)
 {
     const char *cause = (const char *const[]){"crash", "freeze", "plan"}[_i];
     const struct stories stock = fail_over(NODE_STOCK, (enum fault)_i);
     const struct stories ours = fail_over(NODE_OURS, (enum fault)_i);
-    const bool leaders =
-        agree(textf("leader of a %s", cause), settle(stock.leader), settle(ours.leader));
-    const bool observers =
-        agree(textf("observer of a %s", cause), settle(stock.observer), settle(ours.observer));
+    const bool leaders = agree(textf("leader of a %s", cause), stock.leader, ours.leader);
+    const bool observers = agree(textf("observer of a %s", cause), stock.observer, ours.observer);
     ck_assert(leaders && observers);
     ck_assert_msg(
         pattern_matches("^\\+promoted-slave .*\n(\\+failover-state.*\n)?\\+switch-master .*\n"
