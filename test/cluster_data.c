@@ -142,6 +142,16 @@ TEST_EACH(a_loading_master_is_replaced_by_a_replica_that_holds_as_much, FLAVOURS
     assert_all_have(c, "unsaved");
 }
 
+TEST(a_reboot_period_limits_the_wait_for_a_loading_master)
+{
+    const struct cluster *c = ON_FLAVOUR(0, WAITING);
+    tell_sentinels(c, "SENTINEL SET " MASTER " master-reboot-down-after-period 1000");
+    save_many_keys(c);
+    restart_slowly(c->server[0]);
+    cluster_await_failover(c, 0, c->server[0]);
+    ck_assert_int_eq(node_info_number(c->server[0], "loading"), 1);
+}
+
 TEST(a_loading_master_is_waited_for_if_no_replica_holds_its_data)
 {
     const struct cluster *c = ON_FLAVOUR(0, .replicas = 1);
@@ -346,6 +356,36 @@ TEST_EACH(a_group_that_lost_everything_carries_on, 2)
     replicate_key(c, master, "again");
     cluster_await_discovery(c);
     ck_assert(has_key(crash_and_settle(c, master), "again"));
+}
+
+TEST(a_group_that_lost_everything_after_a_failover_carries_on)
+{
+    const struct cluster *c = ON_FLAVOUR(0, .down_after_ms = 1000);
+    replicate_key(c, c->server[0], "k");
+    crash_and_settle(c, c->server[0]);
+    node_kill(c->server[1]);
+    node_kill(c->server[2]);
+    for (int i = 0; i < c->servers; i++)
+        node_start(c->server[i]);
+    replicate_key(c, cluster_await_settled(c, 0), "again");
+    assert_all_have(c, "again");
+}
+
+TEST(a_group_that_restarted_whole_from_disk_carries_on_with_its_data)
+{
+    const struct cluster *c = ON_FLAVOUR(0, WAITING);
+    replicate_key(c, c->server[0], "k");
+    for (int i = 0; i < c->servers; i++)
+        save(c->server[i]);
+    for (int i = 0; i < c->servers; i++)
+        node_kill(c->server[i]);
+    for (int i = c->servers - 1; i >= 0; i--)
+        node_start(c->server[i]);
+    assert_all_have(c, "k");
+    cluster_await_discovery(c);
+    tell_sentinels(c, "SENTINEL SET " MASTER " down-after-milliseconds 1000");
+    node_kill(cluster_await_settled(c, 0));
+    assert_all_have(c, "k");
 }
 
 /* ---- Strangers ---- */

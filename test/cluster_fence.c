@@ -7,6 +7,11 @@
 /* Longer than a pause lasts unless it is renewed, and than fencing takes to begin. */
 enum { PAST_A_LEASE_MS = 3000 };
 
+/* The master on host 1, its replicas on 2 and 3, the first sentinel on 4, its peers on 5 and 6. */
+#define APART .hosts = 6, .apart = true
+#define REPLICA_HOSTS (HOST(2) | HOST(3))
+#define PEER_HOSTS (HOST(5) | HOST(6))
+
 static struct writer *write_beside_the_master(const struct cluster *c)
 {
     return WRITER(c, .host = 1, .server = c->server[0]);
@@ -41,6 +46,38 @@ TEST_EACH(a_master_cut_off_is_paused_until_it_is_demoted, FLAVOURS)
     node_await_log(c->sentinel[0], "-fence");
     ck_assert_int_eq(writer_count(writer), acknowledged);
     replicate_key(c, cluster_master(c, 0), "after");
+}
+
+TEST_EACH(a_cut_in_one_direction_fences_too, 2)
+{
+    const struct cluster *c = ON_FLAVOUR(0, .hosts = 3);
+    const unsigned sides[] = {HOST(1), HOST(2) | HOST(3)};
+    struct writer *writer = write_beside_the_master(c);
+    hosts_cut_one_way(sides[_i], sides[!_i]);
+    const int acknowledged = await_fence(c, writer);
+    AWAIT(named_port(c->sentinel[1], MASTER) != c->server[0]->port);
+    hosts_heal();
+    ck_assert_ptr_ne(cluster_await_settled(c, 0), c->server[0]);
+    ck_assert_int_eq(writer_count(writer), acknowledged);
+}
+
+TEST_EACH(a_cut_that_heals_in_part_does_not_release_a_deposed_master, 2)
+{
+    const struct cluster *c = ON_FLAVOUR(0, APART);
+    struct writer *writer = write_beside_the_master(c);
+    hosts_isolate(HOST(1) | HOST(4));
+    const int acknowledged = await_fence(c, writer);
+    AWAIT(named_port(c->sentinel[1], MASTER) != c->server[0]->port);
+    /* Either the replicas or the peers come back in reach, but not both. */
+    const unsigned still_lost = _i ? REPLICA_HOSTS : PEER_HOSTS;
+    freeze_sentinels(c);
+    hosts_heal();
+    hosts_cut(HOST(1) | HOST(4), still_lost);
+    thaw_sentinels(c);
+    HOLDS_FOR(2 * PAST_A_LEASE_MS, writer_count(writer) == acknowledged);
+    hosts_heal();
+    ck_assert_ptr_ne(cluster_await_settled(c, 0), c->server[0]);
+    ck_assert_int_eq(writer_count(writer), acknowledged);
 }
 
 TEST(a_master_that_was_not_replaced_resumes_when_the_cut_heals)
@@ -91,10 +128,6 @@ TEST(two_of_five_fence_together_and_neither_lifts_the_others_pause_early)
 }
 
 /* ---- What never pauses ---- */
-
-#define APART .hosts = 6, .apart = true
-#define REPLICA_HOSTS (HOST(2) | HOST(3))
-#define PEER_HOSTS (HOST(5) | HOST(6))
 
 /* Once the first sentinel has noticed the loss of this node. */
 static void assert_never_paused(const struct cluster *c, const struct node *lost)

@@ -3,6 +3,7 @@
 #include "support_drill.h"
 #include "support_mounts.h"
 
+#include <signal.h>
 #include <unistd.h>
 
 enum { BRISK_MS = 500, RETIREMENT_MS = 10 * BRISK_MS };
@@ -153,6 +154,52 @@ TEST(a_sentinel_with_a_full_disk_answers_but_casts_no_vote)
     assert_master_stays(c, c->server[0]);
     ck_assert_int_eq(unlink(filler), 0);
     cluster_await_settled(c, 0);
+}
+
+/* Makes each of its fsync calls take this long, until the returned child is ended. */
+static struct child *slow_down_disk(const struct node *sentinel, int delay_ms)
+{
+    const char *inject = textf("inject=fsync:delay_enter=%d", delay_ms * 1000);
+    const char *status = textf("/proc/%d/status", (int)sentinel->pid);
+    if (run(ARGV("strace", "-e", inject, "-o", "/dev/null", "true")).status != 0)
+        harness_skip("strace cannot delay system calls here");
+    struct child *tracer = child_start(
+        ARGV("strace", "-f", "-e", "fsync", "-e", inject, "-p", textf("%d", (int)sentinel->pid)));
+    WHILE_NOT (REPLY_LIMIT_MS, text_number(info_field(file_text(status), "TracerPid")) > 0)
+        harness_skip("strace may not attach to a running process here");
+    return tracer;
+}
+
+static void restore_disk(struct child *tracer)
+{
+    kill(child_pid(tracer), SIGKILL);
+    child_await(tracer);
+}
+
+TEST(a_vote_waits_for_a_slow_disk)
+{
+    const struct cluster *c = CLUSTER(.replicas = NONE, .down_after_ms = PATIENT_MS);
+    const struct node *voter = c->sentinel[0];
+    const char *candidate = sentinel_id(c->sentinel[1]);
+    must(voter, "SENTINEL FLUSHCONFIG");
+    struct child *tracer = slow_down_disk(voter, 200);
+    ck_assert_str_eq(ask_vote(voter, c->server[0], 7, candidate), candidate);
+    ck_assert(text_has(file_text(voter->config), "sentinel leader-epoch " MASTER " 7\n"));
+    restore_disk(tracer);
+}
+
+TEST(a_sentinel_with_a_stalled_disk_answers_casts_no_vote_and_holds_up_nobody)
+{
+    const struct cluster *c = CLUSTER(.down_after_ms = PATIENT_MS);
+    const struct node *stalled = c->sentinel[0];
+    struct child *tracer = slow_down_disk(stalled, PATIENT_MS);
+    const struct node *master = crash_and_settle(c, c->server[0]);
+    ck_assert_int_eq(text_count(node_log(stalled), "+elected-leader"), 0);
+    ck_assert_str_eq(ask_vote(stalled, master, 50, sentinel_id(c->sentinel[1])), "*");
+    AWAIT(text_has(status_of(stalled).out, "state file"));
+    restore_disk(tracer);
+    AWAIT(text_has(file_text(stalled->config),
+                   textf("monitor " MASTER " %s", address_words(master))));
 }
 
 TEST(peers_get_through_when_clients_have_used_up_maxclients)

@@ -198,6 +198,17 @@ TEST(two_of_five_agree_that_the_master_is_down_but_cannot_replace_it)
     cluster_await_failover(c, 0, c->server[0]);
 }
 
+TEST(a_sentinel_cut_off_with_a_replica_does_not_promote_it)
+{
+    const struct cluster *c = CLUSTER(.hosts = 3, .quorum = 1);
+    hosts_isolate(HOST(3));
+    node_await_log(c->sentinel[2], "no majority: 1 of 3");
+    assert_master_stays(c, c->server[0]);
+    hosts_heal();
+    node_await_log(c->sentinel[2], "-odown");
+    assert_master_stays(c, c->server[0]);
+}
+
 TEST(a_majority_is_not_enough_below_the_quorum)
 {
     const struct cluster *c = CLUSTER(.quorum = 3);
