@@ -31,7 +31,7 @@ static bool counts(const struct member *m)
 static bool usable(const struct member *m)
 {
     return m->confirmed && m->peer->verified && m->down_us == 0 &&
-           (m->view.watches || m->view.asked_us == 0);
+           link_responsive(&m->peer->link) && (m->view.watches || m->view.asked_us == 0);
 }
 
 struct headcount election_headcount(const struct group *g)
@@ -189,7 +189,7 @@ bool election_turn(struct group *g)
     const struct member *m;
     int64_t rank = 0, count = 1, round_trip_us = 0;
     EACH (m, g->members) {
-        if (!usable(m) || m->peer->stock || !link_responsive(&m->peer->link))
+        if (!usable(m) || m->peer->stock)
             continue;
         rank += strcmp(m->peer->id, s->id) < 0;
         count++;

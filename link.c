@@ -12,16 +12,16 @@
 
 static void on_lookup(void *owner, int error, const char *ip)
 {
-    struct address *a = owner;
+    struct link *l = owner;
+    struct address *a = l->address;
     char before[IP_SIZE];
     sentinel_tick(a->sentinel);
     a->lookup = NULL;
     a->looked_up_us = a->sentinel->now_us;
     memcpy(before, a->ip, IP_SIZE);
-    if (error == 0 && str_to_ip(str_of(ip), a->ip) && strcmp(before, a->ip) != 0) {
+    if (error == 0 && str_to_ip(str_of(ip), a->ip) && strcmp(before, a->ip) != 0)
         config_changed(a->sentinel);
-        sentinel_wake(a->sentinel);
-    }
+    l->notify(l->owner, LINK_ANSWERED);
 }
 
 void address_init(struct address *a, struct sentinel *s, struct str host, uint16_t port)
@@ -157,7 +157,7 @@ static void look_up(struct link *l)
     struct address *a = l->address;
     const int64_t period_us = l->waiting_us != 0 && !link_responsive(l) ? LOOKUP_US : 5 * LOOKUP_US;
     if (a->named && a->lookup == NULL && due_again(a->sentinel, a->looked_up_us, period_us))
-        a->lookup = os_resolve(a->sentinel->os, a->host, on_lookup, a);
+        a->lookup = os_resolve(a->sentinel->os, a->host, on_lookup, l);
 }
 
 void link_step(struct link *l, int64_t redial_us)

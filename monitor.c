@@ -26,6 +26,7 @@ static const struct field {
 } fields[] = {
     {"run_id", FIELD_ID, offsetof(struct info, run_id), NULL},
     {"loading", FIELD_FLAG, offsetof(struct info, loading), "1"},
+    {"rdb_last_load_keys_loaded", FIELD_NUMBER, offsetof(struct info, loaded_keys), NULL},
     {"aof_enabled", FIELD_FLAG, offsetof(struct info, aof), "1"},
     {"role", FIELD_ROLE, offsetof(struct info, role), NULL},
     {"master_host", FIELD_HOST, offsetof(struct info, master_host), NULL},

@@ -208,10 +208,9 @@ static void on_link(void *owner, enum link_event event)
     struct peer *p = owner;
     struct sentinel *s = p->address.sentinel;
     char name[32];
-    if (!p->link.open) {
-        p->verified = false;
+    p->verified &= p->link.open;
+    if (!p->link.open || p->address.named)
         s->watch_us = 0;
-    }
     if (event == LINK_CHANGED)
         sentinel_wake(s);
     if (event != LINK_DIALLED)
@@ -424,10 +423,11 @@ static void confirm(struct member *m)
         if (old->confirmed && same_id(old->peer->id, m->peer->id) &&
             (old->peer->verified || (old->peer->vouched && !m->peer->vouched)))
             return;
-    bool moved = false, replaces = false;
+    bool moved = false, replaces = false, vacancy = false;
     for (struct member *next = g->members; (old = next) != NULL;) {
         const bool same = same_id(old->peer->id, m->peer->id);
         next = old->next;
+        vacancy |= old->confirmed && !(old->peer->verified && link_responsive(&old->peer->link));
         if (old == m || !(same || address_is(&old->peer->address, str_of(at->ip), at->port)))
             continue;
         moved |= same && old->confirmed;
@@ -435,7 +435,7 @@ static void confirm(struct member *m)
         drop(old, same ? "-dup-sentinel" : "+sentinel-invalid-addr");
     }
     m->confirmed = true;
-    m->joined_us = replaces ? 0 : g->sentinel->now_us;
+    m->joined_us = vacancy && !replaces ? g->sentinel->now_us : 0;
     config_changed(g->sentinel);
     if (moved)
         event_emit(g->sentinel, g, LOG_LEVEL_NOTICE, "+sentinel-address-switch",

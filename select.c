@@ -78,14 +78,16 @@ bool select_stranger(const struct node *n)
         return false;
     if (info->role == ROLE_REPLICA) {
         const struct node *upstream = select_upstream(n);
-        const bool copy = upstream != NULL && !upstream->quarantined &&
-                          same_id(info->replid, upstream->info.replid);
-        return upstream != n->group->master && !copy && !n->demoted;
+        const bool copies_ours =
+            upstream != NULL && !upstream->quarantined &&
+            (!has_connected(info) || same_id(info->replid, upstream->info.replid));
+        return upstream != n->group->master && !copies_ours && !n->demoted;
     }
     if (same_id(n->run_id, info->run_id) && n->was_master)
         return false;
-    /* A restart can lose the ids. We then go by the address, if nothing speaks of another group. */
-    const bool member = n->was_master || (n->had_aof && info->aof);
+    /* A restart can lose the ids. We then go by the address, if nothing speaks of another group: a
+     * server that counts the keys it loads from a snapshot also takes the ids from it. */
+    const bool member = (n->was_master && info->loaded_keys <= 0) || (n->had_aof && info->aof);
     return !member || n->foreign_replicas || info->replid2[0] != '\0';
 }
 

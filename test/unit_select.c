@@ -39,7 +39,7 @@ static struct node *replica(int64_t priority, int64_t offset)
                        .info_asked_us = NOW_US,
                        .info_us = NOW_US};
     snprintf(n->run_id, ID_SIZE, "run%zu", node_count);
-    set_id(n->info.run_id, n->run_id);
+    memcpy(n->info.run_id, n->run_id, ID_SIZE);
     set_id(n->info.replid, PRESENT);
     if (node_count++ > 0)
         n[-1].next = n;
