@@ -22,7 +22,8 @@ enum {
 
 #define PROBATION_US MS(500)
 #define LINGER_US MS(10000) /* for an HTTP exchange, or the last replies */
-#define CHORE_US MS(100)    /* the least time between walks over all clients or all links */
+#define REST_US MS(5)
+#define CHORE_US MS(100) /* the least time between walks over all clients or all links */
 
 /* Each lane has its own share of a turn, so no flood can starve the peers or the failovers. */
 enum lane { LANE_PEERS, LANE_OTHERS, LANES };
@@ -38,7 +39,8 @@ struct held {
 
 struct queue {
     struct client *first, *last;
-    int64_t spent_us;
+    int64_t spent_us;  /* in this turn */
+    int64_t rested_us; /* when it may next be served */
 };
 
 struct clients {
@@ -403,7 +405,9 @@ static void serve(struct client *c, int64_t until_us)
     }
     c->conn->patient = c->subscriptions != NULL && !c->resp3;
     c->conn->wants_drained = c->conn->out.size >= (c->closing ? 1 : PAUSE_BYTES);
-    net_set_deaf(c->conn, more || c->closing);
+    /* A script may shut its end after its last request, and seeing that would cost it the reply. */
+    const bool owed = c->waiting || (c->held != NULL && !c->urgent && c->conn->in.size == 0);
+    net_set_deaf(c->conn, more || owed || c->closing);
     if (c->conn->out.size > 0)
         net_send(c->conn);
     if (more && may_run(c))
@@ -413,7 +417,7 @@ static void serve(struct client *c, int64_t until_us)
 static void serve_lane(struct sentinel *s, enum lane lane)
 {
     struct queue *q = &s->clients->lanes[lane];
-    while (q->first != NULL && q->spent_us < lane_share_us[lane]) {
+    while (q->first != NULL && q->spent_us < lane_share_us[lane] && q->rested_us <= s->now_us) {
         struct client *c = q->first;
         q->first = c->next_queued;
         c->queued = false;
@@ -533,6 +537,9 @@ void client_named(struct client *c)
     const bool sentinel = str_equal(str_cut(&rest, '-'), "sentinel");
     const struct str id = str_cut(&rest, '-');
     c->urgent = sentinel && id.size == PEER_ID_PREFIX && str_equal(rest, "cmd");
+    /* Each peer has room for one connection, which goes with its name. */
+    if (c->admission == AS_PEER)
+        client_close(c);
     if (c->admission != ON_PROBATION || !c->urgent)
         return;
     const struct peer *p;
@@ -541,11 +548,9 @@ void client_named(struct client *c)
             break;
     if (p == NULL)
         return;
-    /* Each peer has room for one connection, whatever that is later called. */
     struct client *other;
     EACH (other, s->clients->all)
-        if (other->admission == AS_PEER &&
-            (!other->urgent || str_equal(str_of(other->name), c->name)))
+        if (other->admission == AS_PEER && str_equal(str_of(other->name), c->name))
             client_drop(other);
     unseat(c);
     c->admission = AS_PEER;
@@ -583,6 +588,27 @@ static void sweep(struct sentinel *s)
     s->clients->sweep_us = most(next_us, s->now_us + CHORE_US);
 }
 
+static bool failover_looms(const struct sentinel *s)
+{
+    for (size_t i = 0; i < s->group_count; i++) {
+        const struct group *g = s->groups[i];
+        if (!g->master->commands.open || g->master->down_us != 0 || g->attempt.stage != STAGE_IDLE)
+            return true;
+    }
+    return false;
+}
+
+/* One command can outlast a lane's share, and a failover takes many turns. So while one looms,
+ * ordinary clients make up for an overrun with a rest. */
+static void finish_turn(struct sentinel *s, enum lane lane)
+{
+    struct queue *q = &s->clients->lanes[lane];
+    serve_lane(s, lane);
+    if (lane == LANE_OTHERS && q->spent_us > 2 * lane_share_us[lane] && failover_looms(s))
+        q->rested_us = os_now_us(s->os) + least(q->spent_us, REST_US);
+    q->spent_us = 0;
+}
+
 void client_step(struct sentinel *s)
 {
     struct clients *all = s->clients;
@@ -600,12 +626,11 @@ void client_step(struct sentinel *s)
             enqueue(c);
         }
     }
-    for (enum lane lane = 0; lane < LANES; lane++) {
-        serve_lane(s, lane);
-        all->lanes[lane].spent_us = 0;
-    }
-    if (all->lanes[LANE_PEERS].first != NULL || all->lanes[LANE_OTHERS].first != NULL)
-        s->due_us = s->now_us;
+    for (enum lane lane = 0; lane < LANES; lane++)
+        finish_turn(s, lane);
+    for (const struct queue *q = all->lanes; q < all->lanes + LANES; q++)
+        if (q->first != NULL)
+            s->due_us = least(s->due_us, most(q->rested_us, s->now_us));
     /* A save can be given up on between steps, with no event to say so. */
     due(s, least(all->sweep_us, all->parked != NULL ? s->now_us + CHORE_US : NEVER));
 }

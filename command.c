@@ -1526,6 +1526,11 @@ const struct command command_table[] = {
 const size_t command_count = COUNT(command_table);
 _Static_assert(COUNT(command_table) <= COMMANDS_MAX, "a user has a flag for each command");
 
+static char lower(char letter)
+{
+    return (char)(letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter);
+}
+
 static int compare_name(const void *name, const void *command)
 {
     return strcmp(name, ((const struct command *)command)->name);
@@ -1542,10 +1547,9 @@ static const struct command *look_up(const struct command *parent, struct str wo
         *end++ = '|';
     }
     for (size_t i = 0; i < word.size; i++) {
-        const char letter = word.data[i];
-        if (letter == '\0')
+        if (word.data[i] == '\0')
             return NULL;
-        *end++ = (char)(letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter);
+        *end++ = lower(word.data[i]);
     }
     *end = '\0';
     return bsearch(name, command_table, command_count, sizeof *command_table, compare_name);
@@ -1625,17 +1629,34 @@ static void dispatch(struct call *c, size_t word_count)
         command->run(c);
 }
 
+/* How many of the words spell the command's name, or 0 if they do not. */
+static size_t spelling(const struct command *command, const struct str *words, size_t count)
+{
+    const char *at = command->name;
+    for (size_t w = 0; w < count; w++, at++) {
+        for (size_t i = 0; i < words[w].size; i++, at++)
+            if (*at == '\0' || *at == '|' || *at != lower(words[w].data[i]))
+                return 0;
+        if (*at != '|')
+            return *at == '\0' && (count == 1 || !(command->traits & TRAIT_PARENT)) ? w + 1 : 0;
+    }
+    return 0;
+}
+
 bool command_run(struct client *client, const struct str *words, size_t count)
 {
-    const struct command *command = look_up(NULL, words[0]), *parent = NULL;
-    if (command != NULL && memchr(words[0].data, '|', words[0].size) != NULL)
-        command = NULL;
-    if (command != NULL && (command->traits & TRAIT_PARENT) && count > 1)
-        command = look_up(parent = command, words[1]);
-    if (client->admission == ON_PROBATION &&
-        (command == NULL || !(command->traits & TRAIT_GREETING)))
+    /* Most clients repeat themselves, which spares the search. */
+    const struct command *command = client->command, *parent = NULL;
+    size_t named = command != NULL ? spelling(command, words, count) : 0;
+    if (named == 0) {
+        command = memchr(words[0].data, '|', words[0].size) == NULL ? command_find(words[0]) : NULL;
+        if (command != NULL && (command->traits & TRAIT_PARENT) && count > 1)
+            command = look_up(parent = command, words[1]);
+        named = parent != NULL ? 2 : 1;
+    }
+    const bool greeting = command != NULL && (command->traits & TRAIT_GREETING);
+    if (client->admission == ON_PROBATION && !greeting)
         return false;
-    const size_t named = parent != NULL ? 2 : 1;
     struct call c = {.s = client->sentinel,
                      .client = client,
                      .command = command != NULL ? command : parent,

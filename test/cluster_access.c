@@ -108,7 +108,7 @@ TEST(by_default_other_hosts_look_but_do_not_manage)
                                        "SENTINEL MYID",
                                        "SENTINEL MASTERS",
                                        "SENTINEL STATUS",
-                                       "SENTINEL SENTINELS " MASTER,
+                                       ("SENTINEL SENTINELS " MASTER),
                                        "SENTINEL IS-MASTER-DOWN-BY-ADDR 127.0.0.1 1 0 *",
                                        "PUBLISH __sentinel__:hello x"};
     static const char *const guarded[] = {"SHUTDOWN",

@@ -3,6 +3,7 @@
 #include "suites.h"
 
 #include <string.h>
+#include <sys/socket.h>
 
 #define CANDIDATE "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa"
 
@@ -190,6 +191,33 @@ TEST(requests_behind_a_failover_wait_for_its_answer)
     ck_assert_str_eq(conn_read(conn)->text, "OK");
     ck_assert_str_eq(conn_read(conn)->text, "PONG");
     ck_assert_ptr_eq(cluster_await_failover(c, 0, c->server[0]), c->server[2]);
+}
+
+TEST(a_client_that_shuts_its_end_still_gets_a_late_reply)
+{
+    static const char *const requests[] = {"PING", "SENTINEL FLUSHCONFIG",
+                                           "SENTINEL FAILOVER mymaster"};
+    const struct node *s = lone_sentinel()->sentinel[0];
+    for (int i = 0; i < COUNT_OF(requests); i++) {
+        struct conn *conn = node_connect(s);
+        conn_send(conn, "%s", requests[i]);
+        shutdown(conn_fd(conn), SHUT_WR);
+        ck_assert_int_ne(conn_read(conn)->type, REPLY_NONE);
+    }
+}
+
+TEST(a_command_is_not_mistaken_for_the_one_before)
+{
+    static const char *const unknown[] = {"SENTINEL MYI", "SENTINEL MYIDS", "SENTINEL|MYID",
+                                          "SENTINE MYID", "SENTINEL"};
+    struct conn *conn = node_connect(lone_sentinel()->sentinel[0]);
+    for (int i = 0; i < COUNT_OF(unknown); i++) {
+        ck_assert_uint_eq(conn_ask(conn, "sentinel myid")->length, 40);
+        ck_assert_uint_eq(conn_ask(conn, "SENTINEL MyId")->length, 40);
+        ck_assert_int_eq(conn_ask(conn, "%s", unknown[i])->type, REPLY_ERROR);
+    }
+    const int count = conn_ask(conn, "COMMAND")->count;
+    ck_assert_int_eq(conn_ask(conn, "COMMAND COUNT")->integer, count);
 }
 
 TEST(clients_are_listed_and_killed_by_filter)
