@@ -268,6 +268,7 @@ struct world {
 
     int faults;        /* injected so far */
     bool silenced;     /* some fault has made a server or a path silent */
+    bool reset;        /* the operator has said SENTINEL RESET */
     int64_t calm_us;   /* when the last fault ends */
     int ambush;        /* a fault strikes at this many milestones from now, unless 0 */
     struct os *victim; /* of that fault, at the end of its present turn */

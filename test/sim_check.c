@@ -480,24 +480,49 @@ void check_pause_expired(const struct server *v)
 /* ---- The end ----
  * settles: within the bound, every running sentinel names the same server under the same epoch and
  * is not failing over; that server is a running master and is not paused; and every other running
- * server but a stranger is its replica, with the link up. */
+ * server is its replica, with the link up, unless it is a stranger or RESET has made all forget it.
+ */
+
+static bool forgotten(const struct server *v)
+{
+    for (struct os *os = world.sentinels; os < world.sentinels + world.sentinel_count; os++)
+        if (os->process.running &&
+            node_find(sentinel_group(os, v->set), str_of(sim_ip(v->process.host)), v->process.port))
+            return false;
+    return world.reset;
+}
+
+/* An epoch is void if all that knew of it have died for good, or before they saved it. */
+static void forget_void_epochs(struct set *set)
+{
+    const struct conduct *latest = NULL;
+    for (int i = 0; i < world.sentinel_count; i++)
+        if (world.sentinels[i].process.running &&
+            (!latest || set->conduct[i].config_epoch > latest->config_epoch))
+            latest = &set->conduct[i];
+    if (latest && latest->config_epoch < set->master_epoch) {
+        set->master = latest->named;
+        set->master_epoch = latest->config_epoch;
+    }
+}
 
 const char *check_unsettled(struct set *set)
 {
+    forget_void_epochs(set);
     const struct server *master = set->master;
     if (!process_live(&master->process) || !server_leads(master) || master->stranger ||
         master->loading_us > world.now_us)
-        return "it has no master";
+        return "settles: no master";
     if (master->paused_us != 0)
-        return "its master is paused";
+        return "settles: left paused";
     for (const struct server *v = set->servers; v < set->servers + set->size; v++) {
-        if (v == master || !v->process.running || v->stranger)
+        if (v == master || !v->process.running || v->stranger || forgotten(v))
             continue;
         if (server_leads(v))
-            return "it has two masters";
+            return "settles: two masters";
         if (v->upstream.port != master->process.port || v->state != UPSTREAM_UP || v->paused_us ||
             v->now.replid != master->now.replid)
-            return "a replica does not follow the master";
+            return "settles: a stray replica";
     }
     for (struct os *os = world.sentinels; os < world.sentinels + world.sentinel_count; os++) {
         if (!os->process.running)
@@ -507,15 +532,15 @@ const char *check_unsettled(struct set *set)
         const struct node *n;
         int known = 1;
         if (set->conduct[os->index].named != master || g->config_epoch != set->master_epoch)
-            return "the sentinels disagree";
+            return "settles: sentinels disagree";
         if (g->attempt.stage != STAGE_IDLE || g->plan.since_us != 0 || g->master->down_us != 0)
-            return "a sentinel is still failing over, or calls the master down";
+            return "settles: a sentinel is not at rest";
         EACH (m, g->members)
             known += m->confirmed;
         EACH (n, g->nodes)
             known += n->info.role != ROLE_UNKNOWN;
         if (world.faults == 0 && (known < world.sentinel_count + set->size || os->jobs))
-            return "discovery is incomplete";
+            return "settles: discovery";
     }
     return NULL;
 }
@@ -527,8 +552,9 @@ bool check_recoverable(const struct set *set)
     bool eligible =
         master->process.running && server_leads(master) && !master->stranger && !master->lesser;
     for (const struct server *v = set->servers; v < set->servers + set->size; v++)
-        eligible |= surely_eligible(v) || (v == master && v->process.running && v->priority > 0 &&
-                                           !server_leads(v) && v->started_us < v->master_us);
+        eligible |= (surely_eligible(v) && !forgotten(v)) ||
+                    (v == master && v->process.running && v->priority > 0 && !server_leads(v) &&
+                     v->started_us < v->master_us);
     return eligible;
 }
 

@@ -1,5 +1,6 @@
 /* What a seed does: it picks a world, lets it settle, strikes it, and waits for it to settle again.
  * Most seeds strike once or twice, and one in a hundred many times. */
+#include "select.h"
 #include "sim.h"
 
 /* After the last fault ends, every recoverable set settles within this and three down-afters: TCP
@@ -397,6 +398,7 @@ static void operator_forces(void)
 static void operator_resets(void)
 {
     const int only = sim_percent(50) ? sim_below(world.sentinel_count) : -1;
+    world.reset = true;
     for (int i = 0; i < world.sentinel_count; i++) {
         if (only >= 0 && i != only)
             continue;
@@ -618,6 +620,23 @@ static void describe_world(void)
                  v->rewrites ? "" : ", no CONFIG REWRITE");
 }
 
+static void describe_opinions(const struct set *set)
+{
+    static const char *const fitness[] = {"unproven", "sound", "loading", "lesser", "a replica"};
+    for (struct os *os = world.sentinels; os < world.sentinels + world.sentinel_count; os++) {
+        const struct group *g = os->process.running ? sentinel_group(os, set) : NULL;
+        for (const struct node *n = g ? g->nodes : NULL; n; n = n->next)
+            sim_note(os->process.name, "thinks of r%d: %s%s%s", n->address.port - SERVER_PORT,
+                     n == g->master   ? "the master, "
+                     : n->quarantined ? "quarantined, "
+                                      : "",
+                     n == g->master ? fitness[g->fitness] : "",
+                     n == g->master && g->fitness != FIT_REPLICA
+                         ? ""
+                         : select_reason(select_judge(n, (struct criteria){0})));
+    }
+}
+
 /* Runs until every set has been settled for `stable_us`, or the bound has passed. */
 static void settle(int64_t stable_us)
 {
@@ -628,8 +647,10 @@ static void settle(int64_t stable_us)
         bool settled = world.now_us >= world.calm_us;
         for (struct set *set = world.sets; set < world.sets + world.set_count; set++) {
             const char *trouble = check_unsettled(set);
+            if (trouble && late && world.trace != TRACE_NOTHING)
+                describe_opinions(set);
             if (trouble && late && check_recoverable(set))
-                sim_fail("settles", "%s: %s", set->name, trouble);
+                sim_fail(trouble, "%s did not settle", set->name);
             else if (trouble && late)
                 COVER("sets left with nothing to promote");
             else if (trouble)

@@ -340,7 +340,8 @@ static bool run_command(struct session *c, const struct str word[])
         writers_try(v->set);
         run_loaded(c, word);
     }
-    c->write_offset = v->now.offset;
+    if (c->wait_us == 0)
+        c->write_offset = v->now.offset;
     return true;
 }
 
