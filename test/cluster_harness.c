@@ -37,6 +37,19 @@ TEST(the_audit_finds_exactly_the_writes_that_a_server_lacks)
     ck_assert_int_le(lost.ack[0].number, missed);
 }
 
+TEST(a_gap_includes_the_write_that_was_in_flight)
+{
+    const struct cluster *c = CLUSTER(.replicas = NONE, .sentinels = NONE);
+    struct writer *writer = WRITER(c, .server = c->server[0]);
+    node_freeze(c->server[0]);
+    sleep_ms(100);
+    const double since_ms = clock_ms();
+    sleep_ms(200);
+    node_thaw(c->server[0]);
+    writer_await(writer, clock_ms(), NULL);
+    ck_assert_double_ge(writer_longest_gap_ms(writer, since_ms), 200);
+}
+
 TEST(a_restarted_replica_is_empty)
 {
     const struct cluster *c = CLUSTER(.replicas = 1, .sentinels = NONE);

@@ -184,12 +184,12 @@ struct acks writer_acks(struct writer *writer, int first)
     return (struct acks){copy, count};
 }
 
-/* From the last write sent before that time, if there is one. */
+/* From the last write acknowledged before that time, if there is one. */
 static struct acks acks_around(struct writer *writer, double since_ms)
 {
     pthread_mutex_lock(&writer->lock);
     int first = writer->count > 0 ? writer->count - 1 : 0;
-    while (first > 0 && writer->ack[first].sent_ms > since_ms)
+    while (first > 0 && writer->ack[first].acked_ms > since_ms)
         first--;
     pthread_mutex_unlock(&writer->lock);
     return writer_acks(writer, first);
