@@ -646,14 +646,14 @@ static void run_simulate_failure(const struct call *c)
 
 static void run_shutdown(const struct call *c)
 {
-    for (size_t i = 0; i < c->count; i++) {
-        const struct str word = c->args[i];
-        if (!str_is(word, "nosave") && !str_is(word, "save") && !str_is(word, "now") &&
-            !str_is(word, "force")) {
-            const bool cancels = c->count == 1 && str_is(word, "abort");
-            fail(c, "%s", cancels ? "ERR No shutdown in progress." : syntax_error);
-            return;
-        }
+    bool valid = !has_argument(c, "save", true) || !has_argument(c, "nosave", true);
+    for (size_t i = 0; i < c->count; i++)
+        valid &= str_is(c->args[i], "nosave") || str_is(c->args[i], "save") ||
+                 str_is(c->args[i], "now") || str_is(c->args[i], "force");
+    if (!valid) {
+        const bool cancels = c->count == 1 && str_is(c->args[0], "abort");
+        fail(c, "%s", cancels ? "ERR No shutdown in progress." : syntax_error);
+        return;
     }
     event_log(c->s, LOG_LEVEL_WARNING, "Shutdown requested by a client");
     c->s->stopping = true;
@@ -756,7 +756,8 @@ static void run_info(const struct call *c)
             sections[i].write(c->s, &text);
         }
     }
-    say_report(c, &text);
+    resp_add_string(c->out, buf_str(&text));
+    buf_free(&text);
 }
 
 static void run_role(const struct call *c)
