@@ -168,6 +168,15 @@ bool setting_accepts(const struct setting *t, const struct str *values, size_t c
     return !is_number(t) || parse_number(t, values[0], &number);
 }
 
+static void free_renames(struct rename **list)
+{
+    for (struct rename *r; (r = *list) != NULL; free(r)) {
+        *list = r->next;
+        free(r->from);
+        free(r->to);
+    }
+}
+
 /* A command that gets its own name back keeps its entry, which may override a given line. */
 static void set_rename(struct rename **list, struct str from, struct str to)
 {
@@ -190,6 +199,8 @@ void setting_assign(struct sentinel *s, struct group *g, const struct setting *t
     if (is_number(t)) {
         parse_number(t, values[0], &number);
         set_number(field, t, number);
+    } else if (t->type == TYPE_RENAME && count == 0) {
+        free_renames(field);
     } else if (t->type == TYPE_RENAME) {
         set_rename(field, values[0], values[1]);
     } else {
@@ -273,9 +284,11 @@ void setting_write(struct buf *out, const struct sentinel *s, const struct group
         return;
     }
     const struct rename *r;
+    if (over != 0) { /* with no values, this empties the list */
+        begin_line(out, g, t, over);
+        buf_add(out, str_of("\n"));
+    }
     EACH (r, g->settings.renames) {
-        if (over == 0 && strcmp(r->from, r->to) == 0)
-            continue;
         begin_line(out, g, t, over);
         buf_add_word(out, str_of(r->from));
         buf_add_word(out, str_of(r->to));
@@ -326,11 +339,15 @@ void config_init_group(struct group *g)
 
 void config_free_group(struct group *g)
 {
-    for (struct rename *r; (r = g->settings.renames) != NULL; free(r)) {
-        g->settings.renames = r->next;
-        free(r->from);
-        free(r->to);
+    struct line *mention = g->settings.mention;
+    if (mention != NULL) {
+        mention->origins = must_resize(mention->origins, sizeof(g->settings.origins));
+        for (size_t i = 0; i < GROUP_SETTINGS; i++) {
+            mention->origins[i] = g->settings.origins[i];
+            mention->origins[i].line = 0;
+        }
     }
+    free_renames(&g->settings.renames);
     free_settings(g->sentinel, g);
 }
 

@@ -21,8 +21,9 @@ enum { GROUP_SETTINGS = 14, GLOBAL_SETTINGS = 7 };
 
 /* Where a setting's value came from, which decides how it is saved. */
 struct origin {
-    uint32_t line;  /* its line in the file that we rewrite, or 0 */
-    uint32_t given; /* a digest of the value, if it came from a file that we only read; or 0 */
+    uint32_t given;    /* a digest of the last value that came from a file we only read, or 0 */
+    uint32_t shadowed; /* the last line before that one in the file that we rewrite, or 0 */
+    uint32_t line;     /* the last line after it there, or 0 */
 };
 
 /* Strings are NULL when unset. */
@@ -36,8 +37,8 @@ struct group_settings {
     /* The rest is private to loading and saving. */
     char *auth_pass_file;
     struct origin origins[GROUP_SETTINGS];
-    const struct line *mention; /* its monitor line in a file that we only read, or any there */
-    bool absent, disowned, stale, recalled, tied; /* see load.c */
+    struct line *mention; /* its monitor line in a file that we only read, or any there */
+    bool absent, stale, recalled, tied; /* see load.c */
 };
 
 struct settings {

@@ -160,19 +160,24 @@ static void note_mention(struct loader *ld)
     ld->line->fate = FATE_MENTION;
 }
 
+static void note_given(struct sentinel *s, struct group *g, const struct setting *t)
+{
+    struct origin *origin = setting_origin(s, g, t);
+    if (origin != NULL)
+        *origin = (struct origin){.given = setting_digest(s, g, t),
+                                  .shadowed = (uint32_t)most(origin->shadowed, origin->line)};
+}
+
 static void assign(struct loader *ld, const struct setting *t, const struct str *values,
                    size_t count)
 {
     struct origin *origin = setting_origin(ld->s, ld->g, t);
-    if (ld->line->source == SOURCE_STATE && origin != NULL && origin->given != 0)
+    if (ld->line->source == SOURCE_STATE && origin->given != 0)
         return;
     setting_assign(ld->s, ld->g, t, values, count);
-    if (origin == NULL || ld->line->source == SOURCE_STATE)
-        return;
-    *origin = (struct origin){0};
     if (ld->line->source == SOURCE_GIVEN) {
-        origin->given = setting_digest(ld->s, ld->g, t);
-    } else {
+        note_given(ld->s, ld->g, t);
+    } else if (ld->line->source == SOURCE_IN_PLACE) {
         origin->line = ld->line->number;
         ld->line->setting = t;
         ld->line->fate = FATE_SETTING;
@@ -231,21 +236,24 @@ static void load_override(struct loader *ld)
     const struct setting *t = setting_find(ld->arg[1]);
     if (str_equal(ld->arg[1], "user") && has_digest(digest, ld->store->users_digest)) {
         ld->store->users_replaced = true;
-        add_user(ld, ld->arg + 2, ld->count - 2);
+        if (ld->count > 2)
+            add_user(ld, ld->arg + 2, ld->count - 2);
     }
-    if (t == NULL || !(t->flags & SETTABLE) ||
+    if (t == NULL || !(t->flags & SETTABLE) || ld->count < 3 ||
         (t->flags & FOR_GROUP && (ld->g = group_find(ld->s, ld->arg[2])) == NULL))
         return;
     ld->arg += ld->g != NULL ? 3 : 2;
     ld->count -= ld->g != NULL ? 3 : 2;
-    if (has_digest(digest, setting_origin(ld->s, ld->g, t)->given) && check_value(ld, t))
+    const struct origin *origin = setting_origin(ld->s, ld->g, t);
+    if (origin->line == 0 && has_digest(digest, origin->given) &&
+        ((t->type == TYPE_RENAME && ld->count == 0) || check_value(ld, t)))
         setting_assign(ld->s, ld->g, t, ld->arg, ld->count);
 }
 
 /* ---- Masters ----
- * While loading, a group is `absent` if it was removed and not added again; `disowned` if its given
- * lines no longer apply; `recalled` if our own record of it supersedes given state; `stale` if the
- * operator has since named another master; and `tied` if its comment lines are current. */
+ * While loading, a group is `absent` if it was removed; `recalled` if our own record of it
+ * supersedes given state; `stale` if the operator has since named another master; and `tied` if its
+ * comment lines are current. */
 
 static void move_master(struct group *g, struct str host, uint16_t port)
 {
@@ -261,6 +269,11 @@ static void recall(struct group *g, struct str host, uint16_t port)
     g->settings.stale = !g->settings.recalled;
 }
 
+static uint32_t declared(const struct group *g)
+{
+    return g != NULL && g->settings.mention != NULL ? g->settings.mention->declares : 0;
+}
+
 static void load_monitor(struct loader *ld)
 {
     struct group *g = group_find(ld->s, ld->arg[0]);
@@ -273,7 +286,7 @@ static void load_monitor(struct loader *ld)
     /* A faulty line still adds its master, so that the lines about it raise no false errors. */
     const struct str host = take_address(ld, 1, &port) ? ld->arg[1] : str_of("0.0.0.0");
     take_int(ld, 3, "the quorum", 1, INT32_MAX, &quorum);
-    if (g != NULL && !g->settings.absent) {
+    if (g != NULL && (!g->settings.absent || declared(g) != 0)) {
         if (ld->line->source == SOURCE_STATE)
             recall(g, host, port);
         else
@@ -290,11 +303,6 @@ static void load_monitor(struct loader *ld)
     note_mention(ld);
 }
 
-static uint32_t declared(const struct group *g)
-{
-    return g != NULL && g->settings.mention != NULL ? g->settings.mention->declares : 0;
-}
-
 static void load_removed(struct loader *ld)
 {
     struct group *g = group_find(ld->s, ld->arg[0]);
@@ -303,9 +311,6 @@ static void load_removed(struct loader *ld)
     if (g == NULL)
         g = group_add(ld->s, ld->arg[0], str_of("0.0.0.0"), 1);
     g->settings.absent = true;
-    g->settings.disowned = declared(g) != 0;
-    g->settings.mention = NULL;
-    g->settings.origins[0].given = 0;
 }
 
 static void load_moved(struct loader *ld)
@@ -480,7 +485,7 @@ static const struct directive DIRECTIVES[] = {
     {"format", PLACE_COMMENT, PASS_READ, false, 1, 1, "", load_format},
     {"removed", PLACE_COMMENT, PASS_REMOVED, false, 2, 2, "", load_removed},
     {"master", PLACE_COMMENT, PASS_MOVED, true, 3, 3, "", load_moved},
-    {"over", PLACE_COMMENT, PASS_OVERRIDES, false, 3, SIZE_MAX, "", load_override},
+    {"over", PLACE_COMMENT, PASS_OVERRIDES, false, 2, SIZE_MAX, "", load_override},
     {"group", PLACE_COMMENT, PASS_LAST, true, 3, SIZE_MAX, "", load_history},
     {"node", PLACE_COMMENT, PASS_LAST, true, 6, SIZE_MAX, "", load_node},
     {"peer", PLACE_COMMENT, PASS_LAST, true, 3, SIZE_MAX, "", load_peer},
@@ -491,7 +496,7 @@ static const struct directive *directive_of(const struct setting *t)
     static const struct directive kinds[] = {
         {"", PLACE_BARE, PASS_READ, false, 0, SIZE_MAX, "", load_process_setting},
         {"", PLACE_BARE, PASS_GLOBALS, false, 0, SIZE_MAX, "", load_setting},
-        {"", PLACE_SENTINEL, PASS_GROUPS, true, 0, SIZE_MAX, "NAME VALUE", load_setting},
+        {"", PLACE_SENTINEL, PASS_GROUPS, true, 1, SIZE_MAX, "NAME VALUE", load_setting},
     };
     return &kinds[t->flags & FOR_GROUP ? 2 : (t->flags & SETTABLE) != 0];
 }
@@ -562,7 +567,7 @@ static void classify(struct loader *ld)
     for (size_t i = 0; i < COUNT(DIRECTIVES) && l->directive == NULL; i++)
         if (DIRECTIVES[i].place == place && str_is(name, DIRECTIVES[i].name))
             l->directive = &DIRECTIVES[i];
-    if (l->directive != NULL || start[0] == '#' || str_is(name, "sentinel"))
+    if (l->directive != NULL || start[0] == '#')
         return;
     l->setting = setting_find(name);
     if (l->setting != NULL && l->setting != setting_table &&
@@ -580,11 +585,11 @@ static bool find_group(struct loader *ld, struct str name)
     if (ld->g == NULL) {
         /* What we saved about a master goes quietly when the operator takes out its line. */
         l->fate = FATE_DROP;
-        return !l->generated && l->directive->place != PLACE_COMMENT &&
+        const bool ours = l->source == SOURCE_STATE || (l->generated && l->setting == NULL);
+        return !ours && l->directive->place != PLACE_COMMENT &&
                fail(ld, "no 'sentinel monitor' line names the master '%s'", name.data);
     }
-    if (l->source == SOURCE_GIVEN && ld->g->settings.disowned)
-        return false;
+
     l->group = must_copy(name);
     note_mention(ld);
     return true;
@@ -683,7 +688,6 @@ static bool read_password(struct sentinel *s, struct group *g, const char *name,
         return false;
     const struct setting *t = setting_find(str_of(name));
     const uint32_t before = setting_digest(s, g, t);
-    struct origin *origin = setting_origin(s, g, t);
     struct buf text = {0};
     char *path = locate(s->store, file);
     const int error = os_read_file(s->os, path, &text);
@@ -694,8 +698,7 @@ static bool read_password(struct sentinel *s, struct group *g, const char *name,
                    error != 0 ? strerror(error) : "its first line is empty");
     } else {
         setting_assign(s, g, t, &password, 1);
-        if (origin != NULL)
-            *origin = (struct origin){.given = setting_digest(s, g, t)};
+        note_given(s, g, t);
     }
     free(path);
     buf_free(&text);

@@ -14,6 +14,7 @@ void line_free(struct line *l)
 {
     free(l->group);
     free(l->error);
+    free(l->origins);
     free(l);
 }
 
@@ -60,14 +61,14 @@ static void end_with_flags(struct buf *out, bool first, bool second)
 }
 
 static void write_plain(struct buf *out, const struct sentinel *s, const struct group *g,
-                        const struct setting *t, bool has_line)
+                        const struct setting *t, const struct origin *origin)
 {
     if (t == setting_table) {
         put_start(out, "sentinel monitor", g->name);
         put_address(out, &g->master->address);
         end_with_number(out, g->settings.quorum);
-    } else if (!setting_is_initial(s, g, t) ||
-               (has_line && t->type != TYPE_TEXT && !(t->flags & UNKNOWN_TO_STOCK))) {
+    } else if (!setting_is_initial(s, g, t) || origin->given != 0 ||
+               (origin->line != 0 && t->type != TYPE_TEXT && !(t->flags & UNKNOWN_TO_STOCK))) {
         setting_write(out, s, g, t, 0);
     }
 }
@@ -78,9 +79,11 @@ static void write_settings(struct buf *out, struct sentinel *s, struct group *g)
     const struct setting *t = setting_table + (g != NULL ? 0 : GROUP_SETTINGS);
     for (int left = g != NULL ? GROUP_SETTINGS : GLOBAL_SETTINGS; left > 0; left--, t++) {
         const struct origin *origin = setting_origin(s, g, t);
-        if (origin->given == 0 && origin->line == 0)
-            write_plain(out, s, g, t, false);
-        else if (origin->given != 0 && origin->given != setting_digest(s, g, t))
+        if (origin->line != 0)
+            continue;
+        if (origin->given == 0)
+            write_plain(out, s, g, t, origin);
+        else if (origin->given != setting_digest(s, g, t))
             setting_write(out, s, g, t, origin->given);
     }
 }
@@ -150,6 +153,8 @@ static void write_group(struct buf *out, struct group *g)
 static void write_users(struct buf *out, const struct sentinel *s)
 {
     struct buf users = {0};
+    if (s->store->users_digest != 0)
+        put(&users, "user\n"); /* replaces the given users even if none is left */
     acl_write(s, &users);
     for (struct str rest = buf_str(&users); rest.size > 0; put(out, "\n")) {
         if (s->store->users_digest != 0)
@@ -159,24 +164,29 @@ static void write_users(struct buf *out, const struct sentinel *s)
     buf_free(&users);
 }
 
+static void check_mention(struct buf *out, const struct sentinel *s, struct line *l)
+{
+    struct group *g = group_find(s, str_of(l->group));
+    if (g == NULL) {
+        put_start(out, "#@ removed", l->group);
+        end_with_number(out, l->declares);
+    } else if (g->settings.mention != l) { /* added again: the given lines will apply to it */
+        g->settings.mention = l;
+        memcpy(g->settings.origins, l->origins, sizeof(g->settings.origins));
+    }
+}
+
 /* Writes what takes the place of one of the operator's lines. */
 static void rewrite_line(struct buf *out, struct sentinel *s, const struct line *l)
 {
     struct group *g = l->group != NULL ? group_find(s, str_of(l->group)) : NULL;
-    if (l->fate == FATE_MENTION) {
-        if (g == NULL || (l->declares != 0 && g->settings.mention != l)) {
-            put_start(out, "#@ removed", l->group);
-            end_with_number(out, l->declares);
-        }
-        return;
-    }
     if (l->fate == FATE_SETTING) {
         if (l->group != NULL && g == NULL)
             return;
         const struct origin *origin = setting_origin(s, g, l->setting);
         if (origin->line == l->number)
-            write_plain(out, s, g, l->setting, true);
-        if (origin->given == 0)
+            write_plain(out, s, g, l->setting, origin);
+        if (l->number > origin->shadowed)
             return;
     }
     put(out, l->text);
@@ -186,13 +196,20 @@ static void rewrite_line(struct buf *out, struct sentinel *s, const struct line 
 void config_render(struct sentinel *s, struct buf *out)
 {
     const struct store *store = s->store;
-    const struct line *l;
+    struct line *l;
+    struct buf removed = {0};
     const bool new_users = store->users_replaced || acl_edited(s);
     EACH (l, store->lines)
-        if (l->fate != FATE_USER || !new_users || store->users_digest != 0)
+        if (l->fate == FATE_MENTION)
+            check_mention(&removed, s, l);
+    EACH (l, store->lines)
+        if (l->fate != FATE_MENTION &&
+            (l->fate != FATE_USER || !new_users || store->users_digest != 0))
             rewrite_line(out, s, l);
     put(out, "#@ format");
     end_with_number(out, STORE_FORMAT);
+    buf_add(out, buf_str(&removed));
+    buf_free(&removed);
     if (new_users)
         write_users(out, s);
     write_settings(out, s, NULL);

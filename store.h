@@ -77,6 +77,7 @@ struct line {
     const struct setting *setting;
     char *group; /* the master that it is about, or NULL */
     char *error;
+    struct origin *origins; /* of a mentioned master that was removed, in case it is added again */
     const char *file;
     uint32_t number;
     uint32_t declares; /* of a given monitor line: the digest of its address */
