@@ -82,7 +82,8 @@ static const char *const volatile_values[] = {
 
 /* ---- Scripts ----
  * A line is a command. "2> " before it uses a second connection; "raw " sends the rest as it is;
- * "shape " compares only the types in the reply. {master}, {replica} and {spare} are ports. */
+ * "shape " compares only the types in the reply; "until down " first waits for the reply to say
+ * s_down. {master}, {replica}, {spare} and {dead} are ports. */
 
 #define OWN_ID "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa"
 #define PEER_ID "bbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbb"
@@ -175,6 +176,13 @@ static const char *const group_script[] = {
     "SENTINEL REMOVE other", "SENTINEL FLUSHCONFIG", "SENTINEL FLUSHCONFIG x",
     "raw SENTINEL RESET *\r\nSENTINEL REPLICAS mymaster\r\nSENTINEL SENTINELS mymaster\r\n", "2> ",
     "SENTINEL REMOVE mymaster", "SENTINEL MASTERS", "ROLE", "INFO sentinel", NULL};
+
+static const char *const outage_script[] = {
+    "SENTINEL MONITOR dead 127.0.0.1 {dead} 2", "2> SUBSCRIBE +sdown +odown",
+    "SENTINEL SET dead down-after-milliseconds 100", "until down SENTINEL MASTER dead", "2> ",
+    "SENTINEL GET-MASTER-ADDR-BY-NAME dead", DOWN_BY_ADDR "{dead} 0 *", "SENTINEL CKQUORUM dead",
+    "SENTINEL REPLICAS dead", "shape SENTINEL INFO-CACHE dead", "SENTINEL FAILOVER dead",
+    "SENTINEL REMOVE mymaster", "INFO sentinel", "SENTINEL MASTERS", "ROLE", NULL};
 
 static const char *const settings_script[] = {
     "SENTINEL CONFIG", "SENTINEL CONFIG GET", "SENTINEL CONFIG NOSUCH x", "SENTINEL CONFIG GET *",
@@ -334,7 +342,7 @@ static bool agree(const char *input, const char *stock, const char *ours)
 struct session {
     struct cluster *cluster;
     struct conn *conn[2];
-    int protocol;
+    int protocol, dead_port;
 };
 
 static bool take_prefix(const char **line, const char *prefix)
@@ -353,8 +361,11 @@ static const char *play(struct session *session, const char *line)
     line = pattern_replace(line, "(\\{master})", textf("%d", server[0]->port));
     line = pattern_replace(line, "(\\{replica})", textf("%d", server[1]->port));
     line = pattern_replace(line, "(\\{spare})", textf("%d", server[2]->port));
+    line = pattern_replace(line, "(\\{dead})", textf("%d", session->dead_port));
     const bool second = take_prefix(&line, "2> ");
     const bool types_only = take_prefix(&line, "shape ");
+    if (take_prefix(&line, "until down "))
+        AWAIT(text_has(ask(sentinel, "%s", line)->raw, "s_down"));
     const bool raw = take_prefix(&line, "raw ") || !*line;
 
     struct conn **conn = &session->conn[second];
@@ -398,6 +409,7 @@ static void compare_replies(const char *const script[], int protocol, const char
     node_configure(c->sentinel[1], "sentinel myid " PEER_ID);
     const char *config[] = {file_text(c->sentinel[0]->config), file_text(c->sentinel[1]->config)};
 
+    const int dead_port = port_reserve();
     const char *replies[NODE_STOCK + 1][LINES_MAX];
     for (enum node_kind kind = NODE_OURS; kind <= NODE_STOCK; kind++) {
         for (int i = 0; i < c->sentinels; i++) {
@@ -407,7 +419,7 @@ static void compare_replies(const char *const script[], int protocol, const char
         }
         cluster_start_sentinels(c);
         cluster_await_discovery(c);
-        struct session session = {.cluster = c, .protocol = protocol};
+        struct session session = {.cluster = c, .protocol = protocol, .dead_port = dead_port};
         for (int i = 0; script[i]; i++) {
             ck_assert_int_lt(i, LINES_MAX);
             replies[kind][i] = play(&session, script[i]);
@@ -442,6 +454,11 @@ TEST_EACH(lookups_and_votes_match_stock, 2)
 TEST_EACH(changes_to_groups_match_stock, 2)
 {
     compare_replies(group_script, 2 + _i, NULL);
+}
+
+TEST_EACH(a_master_that_is_down_is_shown_as_by_stock, 2)
+{
+    compare_replies(outage_script, 2 + _i, NULL);
 }
 
 TEST_EACH(global_settings_match_stock, 2)

@@ -47,6 +47,7 @@ struct node *mixed_fail_over(struct cluster *cluster, const struct node *leader,
         ck_assert_str_eq(master_field(sentinel, MASTER, "config-epoch"), epoch);
         ck_assert_int_eq(watch_count(events[i], "+promoted-slave", NULL), sentinel == leader);
         watch_stop(events[i]);
+        must(sentinel, "SENTINEL SET " MASTER " quorum %d", cluster->options.quorum);
     }
     ck_assert_str_eq(must(promoted, "GET failovers")->text, written);
     return promoted;
@@ -73,6 +74,13 @@ static const char *identity(const struct node *sentinel)
                  reply_field(master, "quorum"), reply_field(master, "down-after-milliseconds"));
 }
 
+/* Valkey keeps a peer's master_down flag long after a failover. */
+static bool hears(const struct node *sentinel, const struct node *peer)
+{
+    const char *flags = member_field(sentinel, MASTER, peer, "flags");
+    return text_is(flags, "sentinel") || text_is(flags, "sentinel,master_down");
+}
+
 void mixed_roll(struct cluster *cluster, enum node_kind kind)
 {
     for (int i = 0; i < cluster->sentinels; i++) {
@@ -82,6 +90,8 @@ void mixed_roll(struct cluster *cluster, enum node_kind kind)
         mixed_set_kind(cluster, sentinel, kind);
         node_start(sentinel);
         ck_assert_str_eq(identity(sentinel), before);
-        cluster_await_discovery(cluster);
+        for (int k = 0; k < cluster->sentinels; k++)
+            AWAIT(k == i ||
+                  (hears(sentinel, cluster->sentinel[k]) && hears(cluster->sentinel[k], sentinel)));
     }
 }

@@ -81,7 +81,7 @@ TEST_EACH(files_pass_between_each_version_and_us, FLAVOURS)
         CLUSTER(.server_program = program(_i), .stock_program = program(_i), .stock = ALL_STOCK,
                 .replicas = 3, .sentinel_password = "between sentinels",
                 .server_password = "toward-servers", .failover_timeout_ms = 20000,
-                .sentinel_config = "user reader on >word &+switch-master +subscribe +ping",
+                .sentinel_config = "user reader on >word resetchannels &+sdown +ping",
                 .master_config = "parallel-syncs 2\nrename-command SHUTDOWN HALT");
     mixed_fail_over(c, c->sentinel[0], FAULT_CRASH);
     mixed_roll(c, NODE_OURS);
