@@ -122,7 +122,8 @@ struct server {
     struct session *sessions;
     int64_t run_id, priority, load_us, sync_us;
     enum persistence persistence;
-    bool rewrites; /* CONFIG REWRITE works */
+    bool rewrites;    /* CONFIG REWRITE works */
+    bool loaded_keys; /* from a snapshot */
 
     struct upstream upstream, configured;
     struct image now, saved;
@@ -197,6 +198,7 @@ struct set {
     bool forked;      /* an acknowledged write did not follow the one before it */
     bool harmed;      /* a fault gave cause to fail over, or could lose writes */
     bool planned;     /* the operator asked for a switchover */
+    bool regressed;   /* a master has restarted without writes that it had */
     bool forced;      /* or a leader acted on the operator's word, with no majority */
     int64_t fence_us; /* from when a deposed `fenced` must take no write, or 0 */
     struct server *fenced;
@@ -339,6 +341,13 @@ PRINTF(2, 3) void operator_say(const struct net *to, const char *format, ...);
 
 /* sim_faults.c */
 void scenario_run(uint64_t seed, enum trace trace);
+/* What scripted scenarios are made of. A fault that lasts until NEVER is for good. */
+void settle(int64_t stable_us);
+void crash_server(struct server *v, int64_t until_us, bool silently);
+void crash_sentinel(struct os *os, int64_t until_us, bool silently);
+void freeze_server(struct server *v, int64_t until_us);
+void isolate(unsigned hosts, int64_t until_us);
+void repoint_by_hand(struct server *v, const struct server *upstream); /* NULL promotes it */
 void fault_milestone(struct os *os);
 void fault_ambush(struct os *os);
 

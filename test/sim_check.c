@@ -480,16 +480,32 @@ void check_pause_expired(const struct server *v)
 /* ---- The end ----
  * settles: within the bound, every running sentinel names the same server under the same epoch and
  * is not failing over; that server is a running master and is not paused; and every other running
- * server is its replica, with the link up, unless it is a stranger or RESET has made all forget it.
- */
+ * server is its replica, with the link up. Left out are a stranger, a server that RESET has made
+ * all forget, and one that is kept in quarantine with writes that a master lost in a restart. */
+
+static const struct node *node_of(struct os *os, const struct server *v)
+{
+    return node_find(sentinel_group(os, v->set), str_of(sim_ip(v->process.host)), v->process.port);
+}
 
 static bool forgotten(const struct server *v)
 {
     for (struct os *os = world.sentinels; os < world.sentinels + world.sentinel_count; os++)
-        if (os->process.running &&
-            node_find(sentinel_group(os, v->set), str_of(sim_ip(v->process.host)), v->process.port))
+        if (world.reset && os->process.running && node_of(os, v))
             return false;
     return world.reset;
+}
+
+static bool preserved(const struct server *v)
+{
+    if (!v->set->regressed || data_includes(v->set->master->now.data, v->now.data))
+        return false;
+    for (struct os *os = world.sentinels; os < world.sentinels + world.sentinel_count; os++) {
+        const struct node *n = os->process.running ? node_of(os, v) : NULL;
+        if (n && !n->quarantined)
+            return false;
+    }
+    return true;
 }
 
 /* An epoch is void if all that knew of it have died for good, or before they saved it. */
@@ -500,7 +516,7 @@ static void forget_void_epochs(struct set *set)
         if (world.sentinels[i].process.running &&
             (!latest || set->conduct[i].config_epoch > latest->config_epoch))
             latest = &set->conduct[i];
-    if (latest && latest->config_epoch < set->master_epoch) {
+    if (latest && latest->config_epoch != set->master_epoch) {
         set->master = latest->named;
         set->master_epoch = latest->config_epoch;
     }
@@ -516,7 +532,7 @@ const char *check_unsettled(struct set *set)
     if (master->paused_us != 0)
         return "settles: left paused";
     for (const struct server *v = set->servers; v < set->servers + set->size; v++) {
-        if (v == master || !v->process.running || v->stranger || forgotten(v))
+        if (v == master || !v->process.running || v->stranger || forgotten(v) || preserved(v))
             continue;
         if (server_leads(v))
             return "settles: two masters";

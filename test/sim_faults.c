@@ -74,7 +74,7 @@ static void revive_server(void *object, int64_t unused)
     disturb(&v->process, most(world.now_us, v->loading_us));
 }
 
-static void crash_server(struct server *v, int64_t until_us, bool silently)
+void crash_server(struct server *v, int64_t until_us, bool silently)
 {
     if (!v->process.running)
         return;
@@ -85,7 +85,7 @@ static void crash_server(struct server *v, int64_t until_us, bool silently)
         sim_at(until_us, revive_server, v, 0);
 }
 
-static void freeze_server(struct server *v, int64_t until_us)
+void freeze_server(struct server *v, int64_t until_us)
 {
     if (!v->process.running)
         return;
@@ -179,7 +179,7 @@ static bool can_spare_a_sentinel(void)
     return left >= needed;
 }
 
-static void crash_sentinel(struct os *os, int64_t until_us, bool silently)
+void crash_sentinel(struct os *os, int64_t until_us, bool silently)
 {
     if (!os->process.running)
         return;
@@ -299,7 +299,7 @@ static void cut(unsigned from, unsigned to, int64_t until_us)
     disturb_everything(until_us);
 }
 
-static void isolate(unsigned hosts, int64_t until_us)
+void isolate(unsigned hosts, int64_t until_us)
 {
     cut(hosts, ~hosts, until_us);
     cut(~hosts, hosts, until_us);
@@ -428,7 +428,7 @@ static void operator_pauses(void)
                  (long long)(until_us - world.now_us) / 1000);
 }
 
-static void repoint_by_hand(struct server *v, const struct server *upstream)
+void repoint_by_hand(struct server *v, const struct server *upstream)
 {
     if (v->stranger || (upstream && upstream->stranger))
         return;
@@ -638,7 +638,7 @@ static void describe_opinions(const struct set *set)
 }
 
 /* Runs until every set has been settled for `stable_us`, or the bound has passed. */
-static void settle(int64_t stable_us)
+void settle(int64_t stable_us)
 {
     const int64_t bound_us = SETTLE_US + 3 * MS(world.sets->down_after_ms);
     for (int64_t since_us = world.now_us; !world.failure;) {

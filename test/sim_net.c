@@ -14,7 +14,7 @@
 #define WAKING_US 10
 
 /* A segment is a number of bytes, or one of these. */
-enum { SEGMENT_ACCEPT = -1, SEGMENT_REFUSE = -2, SEGMENT_END = -3 };
+enum { SEGMENT_ACCEPT = -1, SEGMENT_REFUSE = -2, SEGMENT_END = -3, SEGMENT_RESET = -4 };
 
 struct event {
     int64_t when_us, order;
@@ -321,7 +321,7 @@ static void receive(struct end *e, size_t bytes, bool ends)
 {
     if (e->closed) {
         if (!ends && !e->other->closed)
-            transmit(e->other, SEGMENT_END);
+            transmit(e->other, SEGMENT_RESET);
         return;
     }
     e->arrived += bytes;
@@ -357,6 +357,14 @@ static void arrive(void *object, int64_t segment)
         e->refusing = !e->established;
         net_send(&e->conn);
         make_ready(e);
+        return;
+    }
+    /* Bytes that nobody acknowledges are sent again, and so answered with a reset again. */
+    if (segment == SEGMENT_RESET) {
+        if (sim_reaches(e->other->host, e->host))
+            receive(e, 0, true);
+        else if (!e->closed)
+            sim_at(world.now_us + RETRY_MAX_US, arrive, e, segment);
         return;
     }
     const size_t bytes = (size_t)most(segment, 0);

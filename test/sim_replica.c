@@ -193,6 +193,7 @@ static void load_image(struct server *v, struct image image)
     check_overwrite(v, sim_server_at(v->upstream.port), image.data);
     drop_replicas(v);
     v->now = image;
+    v->loaded_keys = image.data != 0;
     v->replid2 = 0;
     v->fork_offset = -1;
     v->backlog_from = image.offset;

@@ -95,6 +95,8 @@ static void run_info(struct session *c, bool everything)
     add_id(&text, "run_id:", v->run_id);
     add_number(&text, "\r\nloading:", loading);
     add_number(&text, "\r\naof_enabled:", v->persistence == PERSIST_AOF);
+    if (!world.old_servers)
+        add_number(&text, "\r\nrdb_last_load_keys_loaded:", v->loaded_keys);
     if (everything)
         add_number(&text, "\r\nsync_full:", v->full_syncs);
     if (server_leads(v))
@@ -102,7 +104,7 @@ static void run_info(struct session *c, bool everything)
     else
         add_upstream(&text, v);
     add_replicas(&text, v);
-    add_id(&text, "\r\nmaster_replid:", blank ? -v->run_id : v->now.replid);
+    add_id(&text, "\r\nmaster_replid:", blank && v->resumable ? -v->run_id : v->now.replid);
     add_id(&text, "\r\nmaster_replid2:", blank ? 0 : v->replid2);
     add_number(&text, "\r\nmaster_repl_offset:", blank ? 0 : v->now.offset);
     add_number(&text, "\r\nsecond_repl_offset:", blank ? -1 : v->fork_offset);
@@ -446,7 +448,9 @@ static void load_file(struct server *v)
         v->now = v->saved;
         v->resumable = true;
     }
+    v->set->regressed |= !data_includes(v->now.data, had) && v->master_us >= v->died_us;
     v->lesser = server_leads(v) && (v->lesser || !data_includes(v->now.data, had));
+    v->loaded_keys = v->now.data != 0 && v->persistence != PERSIST_AOF;
     v->loading_us = v->now.data ? world.now_us + v->load_us : 0;
 }
 
