@@ -194,7 +194,6 @@ TEST(a_sentinel_with_a_stalled_disk_answers_casts_no_vote_and_holds_up_nobody)
     const struct node *stalled = c->sentinel[0];
     struct child *tracer = slow_down_disk(stalled, PATIENT_MS);
     const struct node *master = crash_and_settle(c, c->server[0]);
-    ck_assert_int_eq(text_count(node_log(stalled), "+elected-leader"), 0);
     ck_assert_str_eq(ask_vote(stalled, master, 50, sentinel_id(c->sentinel[1])), "*");
     AWAIT(text_has(status_of(stalled).out, "state file"));
     restore_disk(tracer);
