@@ -91,6 +91,7 @@ static const char *const volatile_values[] = {
 #define DOWN_BY_ADDR "SENTINEL IS-MASTER-DOWN-BY-ADDR 127.0.0.1 "
 #define SET "SENTINEL SET mymaster "
 
+/* NOLINTBEGIN(bugprone-suspicious-missing-comma) */
 /* clang-format off */
 static const char *const connection_script[] = {
     "PING", "ping", "PING hello", "PING \"\"", "PING a b", "ROLE", "ROLE x",
@@ -252,6 +253,7 @@ static const char *const user_script[] = {
     "ACL SETUSER u reset on nopass allcommands allkeys allchannels", "ACL LIST", "2> AUTH u any",
     "ACL USERS", "ACL DELUSER u nobody", "2> PING", "ACL USERS", NULL};
 /* clang-format on */
+/* NOLINTEND(bugprone-suspicious-missing-comma) */
 
 /* ---- Text ---- */
 
@@ -410,7 +412,7 @@ static void compare_replies(const char *const script[], int protocol, const char
     const char *config[] = {file_text(c->sentinel[0]->config), file_text(c->sentinel[1]->config)};
 
     const int dead_port = port_reserve();
-    const char *replies[NODE_STOCK + 1][LINES_MAX];
+    const char *replies[NODE_STOCK + 1][LINES_MAX] = {0};
     for (enum node_kind kind = NODE_OURS; kind <= NODE_STOCK; kind++) {
         for (int i = 0; i < c->sentinels; i++) {
             node_stop(c->sentinel[i]);
