@@ -662,11 +662,16 @@ static void run_shutdown(const struct call *c)
 
 /* INFO and ROLE */
 
+static inline void info_part(struct buf *out, const char *before, int64_t value)
+{
+    buf_add(out, (struct str){before, strlen(before)});
+    buf_add_int(out, value);
+}
+
 static void info_number(struct buf *out, const char *name, int64_t value)
 {
     buf_add(out, str_of(name));
-    buf_add(out, str_of(":"));
-    buf_add_int(out, value);
+    info_part(out, ":", value);
     buf_add(out, str_of("\r\n"));
 }
 
@@ -727,13 +732,17 @@ static void info_sentinel(struct sentinel *s, struct buf *out)
                 s->crash_after_election + 2 * s->crash_after_promotion);
     for (size_t i = 0; i < s->group_count; i++) {
         const struct group *g = s->groups[i];
-        buf_add(out, str_of("master"));
-        buf_add_int(out, (int64_t)i);
+        info_part(out, "master", (int64_t)i);
         buf_add(out, str_of(":name="));
         status_escape(out, STATUS_TEXT, g->name);
-        buf_printf(out, ",status=%s,address=%s:%d,slaves=%" PRId64 ",sentinels=%" PRId64 "\r\n",
-                   status_word(g), address_host(&g->master->address), g->master->address.port,
-                   replica_count(g), member_count(g) + 1);
+        buf_add(out, str_of(",status="));
+        buf_add(out, str_of(status_word(g)));
+        buf_add(out, str_of(",address="));
+        buf_add(out, str_of(address_host(&g->master->address)));
+        info_part(out, ":", g->master->address.port);
+        info_part(out, ",slaves=", replica_count(g));
+        info_part(out, ",sentinels=", member_count(g) + 1);
+        buf_add(out, str_of("\r\n"));
     }
 }
 

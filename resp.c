@@ -7,18 +7,19 @@ enum { HEADER_BYTES_MAX = 23, VERBATIM_PREFIX_BYTES = 4 };
 static const struct str line_end = {"\r\n", 2};
 
 /* Finds the line that starts at `scan->size`, and gives it without its newline. */
-static bool find_line(struct resp_scan *scan, struct str input, struct str *line)
+static inline bool find_line(struct resp_scan *scan, struct str input, struct str *line)
 {
-    const size_t from = scan->searched > scan->size ? scan->searched : scan->size;
-    const char *end = from < input.size ? memchr(input.data + from, '\n', input.size - from) : NULL;
-    scan->searched = end != NULL ? (size_t)(end - input.data) : input.size;
-    if (end != NULL)
-        *line = (struct str){input.data + scan->size, scan->searched - scan->size};
-    return end != NULL;
+    size_t end = scan->searched > scan->size ? scan->searched : scan->size;
+    while (end < input.size && input.data[end] != '\n')
+        end++;
+    scan->searched = end;
+    if (end < input.size)
+        *line = (struct str){input.data + scan->size, end - scan->size};
+    return end < input.size;
 }
 
 /* Reads the number between a line's type byte and its carriage return. */
-static bool line_number(struct str line, int64_t min, int64_t max, int64_t *out)
+static inline bool line_number(struct str line, int64_t min, int64_t max, int64_t *out)
 {
     return line.size > 2 && line.size < HEADER_BYTES_MAX && line.data[line.size - 1] == '\r' &&
            str_to_int((struct str){line.data + 1, line.size - 2}, min, max, out);
