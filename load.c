@@ -58,13 +58,13 @@ struct directive {
 /* The first words of the directives of Redis and Valkey servers. */
 static const char SERVER_WORDS[] =
     "acl acllog active activedefrag activerehashing always aof appenddirname appendfilename "
-    "appendfsync appendonly auto availability bgsave bio busy client cluster commandlog crash "
-    "databases dbfilename debug disable dual dynamic enable events extended gopher hash hide hll "
-    "hz ignore import io jemalloc key latency lazyexpire lazyfree lfu list loadmodule locale log "
-    "lookahead lua masterauth masteruser max maxmemory min mptcp no notify oom prefetch "
-    "primaryauth primaryuser proc propagation proto rdb rdbchecksum rdbcompression rdma rename "
-    "repl replica sanitize save server set shutdown slave slot slowlog socket stop stream tls "
-    "tracking unixsocketgroup use watchdog zset";
+    "appendfsync appendonly array auto availability bgsave bio busy client cluster commandlog "
+    "crash databases dbfilename debug disable dual dynamic enable events extended gopher hash "
+    "hide hll hz ignore import io jemalloc key latency lazyexpire lazyfree lfu list loadmodule "
+    "locale log lookahead lua masterauth masteruser max maxmemory min mptcp no notify oom "
+    "prefetch primaryauth primaryuser proc propagation proto rdb rdbchecksum rdbcompression rdma "
+    "rename repl replica sanitize save server set shutdown slave slot slowlog socket stop stream "
+    "tls tracking unixsocketgroup use vset watchdog zset";
 
 static void read_file(struct loader *ld, const char *path, enum source source);
 
@@ -87,7 +87,7 @@ static char *locate(const struct store *store, const char *path)
 {
     struct buf full = {0};
     if (path[0] != '/' && store->folder != NULL)
-        buf_printf(&full, "%s/", store->folder);
+        buf_printf(&full, "%s/", strcmp(store->folder, "/") != 0 ? store->folder : "");
     buf_add(&full, str_of(path));
     return full.data;
 }
@@ -537,9 +537,8 @@ static void judge_unknown(struct loader *ld, enum place place, struct str word)
     for (const struct directive *d = DIRECTIVES; d->place != PLACE_COMMENT; d++)
         near |= suggest(ld, word, d->name, d->place == PLACE_SENTINEL);
 
-    struct str rest = word;
-    char *family = must_copy(str_cut(&rest, '-'));
-    for (rest = str_of(SERVER_WORDS); rest.size > 0 && place == PLACE_BARE;)
+    char *family = must_copy((struct str){word.data, strcspn(word.data, "-_")});
+    for (struct str rest = str_of(SERVER_WORDS); rest.size > 0 && place == PLACE_BARE;)
         of_server |= str_is(str_cut(&rest, ' '), family);
     free(family);
     if (near || !of_server)

@@ -243,9 +243,10 @@ static bool copy_access(int fd, const char *path)
     struct stat old;
     if (stat(path, &old) != 0)
         return errno == ENOENT;
-    /* Only root can give a file away, and some file systems have no owners or modes. */
+    /* Only root can give a file away, and a different group gets no more than everyone had. Some
+     * file systems have no modes. */
     if (fchown(fd, old.st_uid, old.st_gid) != 0 && fchown(fd, (uid_t)-1, old.st_gid) != 0)
-        old.st_mode &= ~(mode_t)S_IRWXG;
+        old.st_mode &= ~(mode_t)S_IRWXG | (old.st_mode & S_IRWXO) << 3;
     return fchmod(fd, old.st_mode & 0777) == 0 || errno == EPERM || errno == ENOTSUP;
 }
 
@@ -302,7 +303,7 @@ static int lookup_work(struct os_job *job)
         return ENOENT;
     /* Servers listen on IPv4 more often than on IPv6. */
     const struct addrinfo *best = found;
-    for (const struct addrinfo *a = found; a != NULL && best->ai_family != AF_INET; a = a->ai_next)
+    for (const struct addrinfo *a = found; best->ai_family != AF_INET && (a = a->ai_next) != NULL;)
         if (a->ai_family == AF_INET)
             best = a;
     const int error =

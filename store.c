@@ -63,7 +63,7 @@ static void end_with_flags(struct buf *out, bool first, bool second)
 static void write_plain(struct buf *out, const struct sentinel *s, const struct group *g,
                         const struct setting *t, const struct origin *origin)
 {
-    if (t == setting_table) {
+    if (g != NULL && t == setting_table) {
         put_start(out, "sentinel monitor", g->name);
         put_address(out, &g->master->address);
         end_with_number(out, g->settings.quorum);

@@ -9,6 +9,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
+#include <syslog.h>
 #include <unistd.h>
 
 /* A sentinel that has not started, and whose master never will. */
@@ -25,6 +26,15 @@ static const char *beside(const struct node *node, const char *name)
 static bool exists(const char *path)
 {
     return access(path, F_OK) == 0;
+}
+
+static int open_mailbox(const char *path)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    const int fd = socket(AF_UNIX, SOCK_DGRAM, 0);
+    snprintf(address.sun_path, sizeof(address.sun_path), "%s", path);
+    ck_assert(bind(fd, (const struct sockaddr *)&address, sizeof(address)) == 0);
+    return fd;
 }
 
 /* Starts it through the shell, as "$@". */
@@ -167,13 +177,10 @@ TEST(closed_standard_descriptors_do_no_harm)
 TEST(systemd_hears_that_we_are_ready_and_we_do_not_fork)
 {
     struct node *s = lone();
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    const int fd = open_mailbox(beside(s, "notify"));
     char message[64] = "";
-    snprintf(address.sun_path, sizeof(address.sun_path), "%s", beside(s, "notify"));
-    const int fd = socket(AF_UNIX, SOCK_DGRAM, 0);
-    ck_assert(bind(fd, (const struct sockaddr *)&address, sizeof(address)) == 0);
     node_configure(s, "daemonize yes\nsupervised auto");
-    start_by(s, textf("NOTIFY_SOCKET=%s exec \"$@\"", address.sun_path));
+    start_by(s, textf("NOTIFY_SOCKET=%s exec \"$@\"", beside(s, "notify")));
     AWAIT(recv(fd, message, sizeof(message) - 1, MSG_DONTWAIT) > 0);
     ck_assert(text_has(message, "READY=1") && text_has(file_text(s->config), "myid"));
     ck_assert_int_eq(node_info_number(s, "process_id"), s->pid);
@@ -257,6 +264,24 @@ TEST(run_as_drops_root_and_then_needs_a_folder_that_the_user_can_write)
     ck_assert(stat(s->config, &file) == 0 && file.st_uid == 54321);
     ck_assert(text_has(run(ARGV(s->program, "-t", s->config, "--run-as", "no-one-at-all")).err,
                        "no such user"));
+}
+
+TEST(syslog_gets_each_line_with_its_priority)
+{
+    if (run(ARGV("unshare", "-Urm", "mount", "-t", "tmpfs", "none", "/dev")).status != 0)
+        harness_skip("mount namespaces are not allowed");
+    struct node *s = lone();
+    const int fd = open_mailbox(beside(s, "syslog"));
+    char message[512] = "";
+    node_configure(s, "syslog-enabled yes\nsyslog-ident watcher\nsyslog-facility local2");
+    const char *script =
+        textf("mount -t tmpfs none /dev && ln -s %s /dev/log && exec \"$@\"", beside(s, "syslog"));
+    node_spawn(s, ARGV("unshare", "-Urm", "sh", "-c", script, "sh", s->program, s->config));
+    AWAIT(recv(fd, message, sizeof(message) - 1, MSG_DONTWAIT) > 0 &&
+          text_has(message, "+monitor"));
+    ck_assert(text_has(message, textf("<%d>", LOG_LOCAL2 | LOG_WARNING)));
+    ck_assert(text_has(message, textf("watcher[%d]: +monitor master", (int)s->pid)));
+    close(fd);
 }
 
 TEST(the_descriptor_limit_is_raised_and_reported_if_still_too_low)

@@ -285,6 +285,12 @@ TEST(server_directives_are_kept_and_ignored)
     ck_assert(strncmp(render(load(text)), text, strlen(text)) == 0);
 }
 
+TEST(directives_of_servers_are_told_by_their_first_word)
+{
+    ck_assert_str_eq(errors_of("server_cpulist 0\nCLUSTER-anything-new 1\n"), "");
+    ck_assert(text_has(errors_of("replicaof 10.0.0.1 6379\n"), "unknown directive"));
+}
+
 TEST(a_save_keeps_comments_and_order_and_is_stable)
 {
     struct sentinel *s = load("# first\nsentinel parallel-syncs m 1\n\n  PORT  7\n" MONITOR
@@ -439,7 +445,7 @@ TEST(what_we_noted_is_void_once_stock_has_moved_the_master)
 {
 #define NOTED                                                                                      \
     "#@ format 1\n#@ group m 4 10.0.0.1 6379 " ID_A "\n#@ node m 10.0.0.1 6379 " ID_B " - yes "    \
-                                                                                      "no\n"
+    "no\n"
     ck_assert(text_has(describe(load(MONITOR NOTED "sentinel config-epoch m 4\n")), ID_B));
     const struct sentinel *s = load(MONITOR NOTED "sentinel config-epoch m 6\n");
     ck_assert(!text_has(describe(s), ID_A) && !text_has(describe(s), ID_B));
