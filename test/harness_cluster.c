@@ -7,7 +7,12 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
-enum { DEFAULT_DOWN_AFTER_MS = 1000, GROUPS_CHECKED_IN_DETAIL = 8, DISCOVERY_MS_PER_GROUP = 200 };
+enum {
+    DEFAULT_DOWN_AFTER_MS = 1000,
+    GROUPS_CHECKED_IN_DETAIL = 8,
+    DISCOVERY_MS_PER_GROUP = 200,
+    STARTING_MAX = 8,
+};
 
 static char *keep(const char *text)
 {
@@ -227,16 +232,22 @@ static const struct node *first_master_of(const struct cluster *cluster, const s
     return server->group == NONE ? server : cluster_server(cluster, server->group, 0);
 }
 
+/* A few at a time: a thousand starting at once would starve the rest of the machine. */
 static void start_servers_in_role(const struct cluster *cluster, bool masters)
 {
-    for (int i = 0; i < cluster->servers; i++) {
-        struct node *server = cluster->server[i];
-        if (!server->pid && (first_master_of(cluster, server) == server) == masters)
-            node_spawn(server, NULL);
+    for (int next = 0; next < cluster->servers;) {
+        struct node *starting[STARTING_MAX];
+        int count = 0;
+        for (; next < cluster->servers && count < STARTING_MAX; next++) {
+            struct node *server = cluster->server[next];
+            if (!server->pid && (first_master_of(cluster, server) == server) == masters) {
+                node_spawn(server, NULL);
+                starting[count++] = server;
+            }
+        }
+        while (count > 0)
+            node_await_up(starting[--count]);
     }
-    for (int i = 0; i < cluster->servers; i++)
-        if (cluster->server[i]->pid)
-            node_await_up(cluster->server[i]);
 }
 
 void cluster_start_servers(struct cluster *cluster)

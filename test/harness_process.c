@@ -185,28 +185,45 @@ struct outcome run_shell(const char *format, ...)
     return run(ARGV("sh", "-c", script));
 }
 
+static volatile sig_atomic_t attempt_pid, interruption;
+
+static void interrupt_attempt(int signal_number)
+{
+    interruption = signal_number;
+    if (attempt_pid > 0)
+        kill(attempt_pid, SIGKILL);
+}
+
+static void on_interruption(void (*handler)(int signal_number))
+{
+    const struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+}
+
 enum attempt_result attempt(void (*work)(const void *argument), const void *argument)
 {
     harness_folder();
     fflush(stdout);
-    signal(SIGINT, SIG_IGN);
     const pid_t pid = fork();
     if (pid == 0) {
-        signal(SIGINT, SIG_DFL);
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         work(argument);
         harness_finish();
         fflush(stdout);
         _exit(0);
     }
+    attempt_pid = pid;
+    on_interruption(interrupt_attempt);
     int raw = 0;
     if (pid == -1 || waitpid(pid, &raw, 0) == -1)
         harness_fail("cannot run a process: %s", strerror(errno));
+    attempt_pid = 0;
     const char *skipped = harness_skip_reason();
     harness_remove_folder();
-    signal(SIGINT, SIG_DFL);
-    if (WIFSIGNALED(raw) && WTERMSIG(raw) == SIGINT)
-        raise(SIGINT);
+    on_interruption(SIG_DFL);
+    if (interruption)
+        raise(interruption);
     if (skipped) {
         printf("skipped: %s\n", skipped);
         return ATTEMPT_SKIPPED;
