@@ -91,9 +91,9 @@ lint-format:
 lint-scripts:
 	@shellcheck $(SCRIPTS)
 
-# Not the "style" level, which asks for each page that we refer to to be installed.
+# The pages refer to each other, and need not be installed.
 lint-manual:
-	@mandoc -Tlint -Wwarning $(MANUALS)
+	@! mandoc -Tlint $(MANUALS) 2>&1 | grep -v 'referenced manual not found: Xr sentinel'
 
 # Some of gcc's warnings come from its optimiser.
 lint-warnings:
