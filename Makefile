@@ -18,12 +18,13 @@ PROGRAM ?= sentinel
 
 STATIC ?= sentinel-static
 STATIC_CC ?= musl-gcc
-STATIC_CFLAGS ?= -Os -fPIE -fstack-protector-strong -fstack-clash-protection \
+# The protector guards functions with character buffers; "strong" would pass the limit of 256 KB.
+STATIC_CFLAGS ?= -Os -fPIE -fstack-protector --param=ssp-buffer-size=4 \
 	-fno-asynchronous-unwind-tables -ffunction-sections -fdata-sections
 # musl-gcc does not know -static-pie, so the start files that relocate the program are named here.
 STATIC_LDFLAGS ?= -pie -nostartfiles -static-libgcc -Wl,-static,--no-dynamic-linker,-z,text \
 	-l:rcrt1.o -l:crti.o -l:crtn.o \
-	-s -Wl,--gc-sections,--build-id=none,-z,relro,-z,now,-z,noexecstack
+	-s -Wl,--gc-sections,--build-id=none,-z,relro,-z,now,-z,noexecstack,-z,noseparate-code
 
 STD = -std=c11 -D_XOPEN_SOURCE=700 -D_DEFAULT_SOURCE -D_FILE_OFFSET_BITS=64 \
 	-DSENTINEL_VERSION='"$(VERSION)"'

@@ -291,10 +291,10 @@ static void check_service(const struct cluster *c)
 }
 
 static const struct {
-    const char *supervisor, *prepare, *await_ready, *stop;
+    const char *supervisor, *prepare, *is_ready, *stop;
 } supervisors[] = {
     {"runsv", "true", "true", "sv exit"},
-    {"s6-supervise", "echo 3 >notification-fd", "s6-svwait -U -t 30000 .", "s6-svc -dx"},
+    {"s6-supervise", "echo 3 >notification-fd", "[ $(s6-svstat -o ready .) = true ]", "s6-svc -dx"},
 };
 
 static void stop_service(void *script)
@@ -315,7 +315,7 @@ TEST_EACH(runit_and_s6_start_restart_and_stop_it, COUNT_OF(supervisors))
     char *stop = textf("%s %s .", there, supervisors[_i].stop);
     harness_defer(stop_service, stop);
     AWAIT(ask(node, "PING")->type == REPLY_STATUS);
-    SHELL("%s %s", there, supervisors[_i].await_ready);
+    AWAIT(run_shell("%s %s", there, supervisors[_i].is_ready).status == 0);
     check_service(c);
 
     const char *id = must(node, "SENTINEL MYID")->text;
@@ -353,10 +353,10 @@ TEST(openrc_starts_reloads_and_stops_it)
           "mkdir daemons exclusive failed inactive options scheduled started starting stopping "
           "wasinactive tmp");
 
-    /* With rc_cgroup_mode unset it would make a control group, which is not the test's own. */
     static char stop[] = "/etc/init.d/sentinel --nodeps stop";
     harness_defer(stop_service, stop);
-    SHELL("mount -t tmpfs none /sys/fs/cgroup; /etc/init.d/sentinel --nodeps start");
+    /* Covered, so that OpenRC makes no real control group. */
+    SHELL("mount -t tmpfs none /sys/fs/cgroup && /etc/init.d/sentinel --nodeps start");
     ck_assert_int_eq(text_number(file_text("/run/sentinel.pid")),
                      node_info_number(node, "process_id"));
     check_service(c);

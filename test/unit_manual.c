@@ -71,7 +71,7 @@ TEST(the_manual_has_every_directive)
     for (size_t i = 1; i < setting_count; i++) /* the quorum is part of the monitor line */
         names = textf("%s%s\n", names, directive_name(&setting_table[i]));
     check_same(sorted(names),
-               lines_of("sed -nE 's/ [A-Z][a-z] .*//; s/^.It Ic //p' man/sentinel.conf.5"));
+               lines_of("sed -nE 's/ (Ar|Cm) .*//; s/^.It Ic //p' man/sentinel.conf.5"));
 }
 
 static const char *default_of(const struct setting *t)
