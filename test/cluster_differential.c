@@ -414,7 +414,7 @@ static void compare_replies(const char *const script[], int protocol, const char
     const int dead_port = port_reserve();
     const char *replies[NODE_STOCK + 1][LINES_MAX] = {0};
     for (enum node_kind kind = NODE_OURS; kind <= NODE_STOCK; kind++) {
-        for (int i = 0; i < c->sentinels; i++) {
+        for (int i = 0; i < COUNT_OF(config); i++) {
             node_stop(c->sentinel[i]);
             file_put(c->sentinel[i]->config, "%s", config[i]);
             mixed_set_kind(c, c->sentinel[i], kind);
