@@ -20,6 +20,12 @@ static void save(const struct node *server)
     AWAIT(ask(server, "SAVE")->type == REPLY_STATUS);
 }
 
+static void need_ids_in_files(const struct cluster *c)
+{
+    if (node_info_number(c->server[0], "redis_version") < 7)
+        harness_skip("before 7.0, a master that starts from a file cannot be told from a stranger");
+}
+
 static void restart_as_master(struct node *server)
 {
     node_kill(server);
@@ -154,12 +160,13 @@ TEST(a_reboot_period_limits_the_wait_for_a_loading_master)
 
 TEST(a_loading_master_is_waited_for_if_no_replica_holds_its_data)
 {
-    const struct cluster *c = ON_FLAVOUR(0, .replicas = 1);
+    const struct cluster *c = ON_FLAVOUR(0, .replicas = 1, .down_after_ms = PATIENT_MS);
     save_many_keys(c);
     node_kill(c->server[1]);
     restart_slowly(c->server[0]);
     node_start(c->server[1]);
     await_fresh_look(c, c->server[1]);
+    tell_sentinels(c, "SENTINEL SET " MASTER " down-after-milliseconds 500");
     assert_master_stays(c, c->server[0]);
     ask(c->server[0], "CONFIG SET key-load-delay 0");
     assert_all_have(c, "k");
@@ -433,8 +440,7 @@ TEST_EACH(a_stranger_at_the_masters_address_is_neither_followed_nor_overwritten,
 {
     struct cluster *c = ON_FLAVOUR(0, WAITING);
     struct node *stranger = c->server[0];
-    if (node_info_number(stranger, "redis_version") < 7)
-        harness_skip("before 7.0, a master that restarts from its own file looks the same");
+    need_ids_in_files(c);
     replicate_key(c, stranger, "ours");
     node_configure(stranger, "repl-diskless-sync yes\nrepl-diskless-sync-delay 5");
     become_a_stranger(c, stranger, _i);
@@ -467,12 +473,15 @@ TEST(a_replica_of_another_group_is_neither_promoted_nor_taken)
 
 TEST_EACH(a_replica_that_restarts_as_a_master_empty_or_with_our_data_is_taken_back, 3)
 {
-    const struct cluster *c = ON_FLAVOUR(0, .server_config = _i == 2 ? APPEND_ONLY : NULL);
+    const struct cluster *c =
+        ON_FLAVOUR(0, .down_after_ms = PATIENT_MS, .server_config = _i == 2 ? APPEND_ONLY : NULL);
     struct node *replica = c->server[2];
     AWAIT(node_info_number(replica, "aof_rewrite_in_progress") == 0);
     replicate_key(c, c->server[0], "old");
-    if (_i == 1)
+    if (_i == 1) {
+        need_ids_in_files(c);
         save(replica);
+    }
     restart_as_master(replica);
     replicate_key(c, c->server[0], "new");
     await_settled_on(c, c->server[0]);
@@ -534,6 +543,8 @@ TEST_EACH(a_master_made_by_hand_or_by_a_restart_is_not_adopted_over_fuller_repli
 {
     const struct cluster *c = ON_FLAVOUR(0, WAITING);
     struct node *upstart = c->server[1];
+    if (_i)
+        need_ids_in_files(c);
     replicate_key(c, c->server[0], "old");
     replica_detach(upstart);
     save(upstart);
@@ -551,7 +562,7 @@ TEST_EACH(a_master_made_by_hand_or_by_a_restart_is_not_adopted_over_fuller_repli
 
 TEST(a_replica_promoted_beside_a_healthy_master_is_demoted)
 {
-    const struct cluster *c = ON_FLAVOUR(0, .down_after_ms = 1000);
+    const struct cluster *c = ON_FLAVOUR(0, .down_after_ms = PATIENT_MS);
     hasten_sentinels(c);
     must(c->server[1], "REPLICAOF NO ONE");
     await_logged(c, "+convert-to-slave");

@@ -18,8 +18,9 @@ static const struct node *route(const struct cluster *c, int run)
 
 TEST_EACH(an_unknown_sender_moves_nothing_and_gets_no_password_and_no_vote, 2)
 {
-    const struct cluster *c = CLUSTER(.server_password = "server-secret",
-                                      .sentinel_config = "sentinel sentinel-pass peer-secret");
+    const struct cluster *c =
+        CLUSTER(.down_after_ms = PATIENT_MS, .server_password = "server-secret",
+                .sentinel_config = "sentinel sentinel-pass peer-secret");
     const int sender_port = port_reserve();
     const int other_port = port_reserve();
     struct proxy *sender = proxy_start(sender_port, 0);
@@ -38,7 +39,7 @@ TEST_EACH(an_unknown_sender_moves_nothing_and_gets_no_password_and_no_vote, 2)
 
 TEST_EACH(a_newcomer_that_answers_with_another_id_is_no_member, 2)
 {
-    struct cluster *c = CLUSTER(0);
+    struct cluster *c = CLUSTER(.down_after_ms = PATIENT_MS);
     const struct cluster *elsewhere = CLUSTER(.masters = NONE, .sentinels = 1);
     const int port = port_reserve();
     struct proxy *newcomer = proxy_start(port, elsewhere->sentinel[0]->port);
@@ -52,7 +53,7 @@ TEST_EACH(a_newcomer_that_answers_with_another_id_is_no_member, 2)
 
 TEST_EACH(a_hello_in_a_peers_name_counts_only_if_that_peer_confirms_it, 2)
 {
-    const struct cluster *c = CLUSTER(0);
+    const struct cluster *c = CLUSTER(.down_after_ms = PATIENT_MS);
     const struct node *peer = c->sentinel[1];
     const int elsewhere = port_reserve();
     proxy_start(elsewhere, 0);
@@ -88,7 +89,7 @@ TEST(absurd_epochs_are_refused_and_elections_go_on)
 {
     static const char *const epochs[] = {"9223372036854775807", "18446744073709551615",
                                          "4000000000000000000", "-1"};
-    const struct cluster *c = CLUSTER(0);
+    const struct cluster *c = CLUSTER(.down_after_ms = PATIENT_MS);
     const struct node *peer = c->sentinel[1];
     const char *id = sentinel_id(peer);
     for (int i = 0; i < COUNT_OF(epochs); i++) {
@@ -104,7 +105,7 @@ TEST(absurd_epochs_are_refused_and_elections_go_on)
 
 TEST(garbled_hellos_are_ignored)
 {
-    const struct cluster *c = CLUSTER(0);
+    const struct cluster *c = CLUSTER(.down_after_ms = PATIENT_MS);
     const int port = port_reserve();
     struct proxy *sender = proxy_start(port, 0);
     const char *master = textf(MASTER ",127.0.0.1,%d", c->server[0]->port);
