@@ -18,13 +18,11 @@ PROGRAM ?= sentinel
 
 STATIC ?= sentinel-static
 STATIC_CC ?= musl-gcc
-# The protector guards functions with character buffers; "strong" would pass the limit of 256 KB.
-STATIC_CFLAGS ?= -Os -fPIE -fstack-protector --param=ssp-buffer-size=4 \
+# Not position-independent: the relocations would take it past 256 KB.
+STATIC_CFLAGS ?= -Os -flto=auto -fno-pie -fstack-protector-strong -fstack-clash-protection \
 	-fno-asynchronous-unwind-tables -ffunction-sections -fdata-sections
-# musl-gcc does not know -static-pie, so the start files that relocate the program are named here.
-STATIC_LDFLAGS ?= -pie -nostartfiles -static-libgcc -Wl,-static,--no-dynamic-linker,-z,text \
-	-l:rcrt1.o -l:crti.o -l:crtn.o \
-	-s -Wl,--gc-sections,--build-id=none,-z,relro,-z,now,-z,noexecstack,-z,noseparate-code
+STATIC_LDFLAGS ?= -static -no-pie -s \
+	-Wl,--gc-sections,--build-id=none,-z,relro,-z,now,-z,noexecstack,-z,noseparate-code
 
 STD = -std=c11 -D_XOPEN_SOURCE=700 -D_DEFAULT_SOURCE -D_FILE_OFFSET_BITS=64 \
 	-DSENTINEL_VERSION='"$(VERSION)"'

@@ -29,7 +29,8 @@ arm) with arm-linux-gnueabihf-gcc ;;
 clang-musl)
     musl=$(uname -m)-linux-musl
     $make static STATIC="$folder/sentinel" \
-        STATIC_CC="clang -Werror -nostdlibinc -isystem /usr/include/$musl -L/usr/lib/$musl"
+        STATIC_CFLAGS="-Os -Werror" \
+        STATIC_CC="clang -nostdlibinc -isystem /usr/include/$musl -B/usr/lib/$musl -L/usr/lib/$musl" STATIC_LDFLAGS=-static
     ;;
 tarball)
     $make dist BUILD="$folder"
