@@ -447,7 +447,10 @@ static void load_include(struct loader *ld)
     struct buf paths = {0};
     struct line *line = ld->line;
     char *path = locate(ld->store, ld->arg[0].data);
-    if (strpbrk(ld->arg[0].data, "*?[") != NULL)
+    const char *wildcard = strpbrk(ld->arg[0].data, "*?[");
+    if (wildcard != NULL && strchr(wildcard, '/') != NULL)
+        fail(ld, "a wildcard can stand only in the file's name, not in its folder's");
+    else if (wildcard != NULL)
         os_match_files(ld->s->os, path, &paths);
     else
         buf_add(&paths, str_of(path));

@@ -3,9 +3,9 @@
 #include "os.h"
 
 #include <arpa/inet.h>
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <glob.h>
 #include <limits.h>
 #include <netdb.h>
 #include <poll.h>
@@ -141,15 +141,22 @@ int os_read_file(struct os *os, const char *path, struct buf *out)
     return error;
 }
 
+/* glob() would add a twelfth to the static program. */
 void os_match_files(struct os *os, const char *pattern, struct buf *out)
 {
-    glob_t found;
+    const char *slash = strrchr(pattern, '/'), *wanted = slash != NULL ? slash + 1 : pattern;
+    char *folder = must_copy((struct str){pattern, (size_t)(wanted - pattern)});
+    struct dirent **entries = NULL;
+    const int count = scandir(slash != NULL ? folder : ".", &entries, NULL, alphasort);
     (void)os;
-    if (glob(pattern, 0, NULL, &found) != 0)
-        return;
-    for (size_t i = 0; i < found.gl_pathc; i++)
-        buf_add(out, (struct str){found.gl_pathv[i], strlen(found.gl_pathv[i]) + 1});
-    globfree(&found);
+    for (int i = 0; i < count; i++) {
+        const char *name = entries[i]->d_name;
+        if (name[0] != '.' && glob_match(str_of(wanted), str_of(name), false))
+            buf_printf(out, "%s%s%c", folder, name, '\0');
+        free(entries[i]);
+    }
+    free(entries);
+    free(folder);
 }
 
 bool os_can_execute(struct os *os, const char *path)
@@ -306,10 +313,14 @@ static int lookup_work(struct os_job *job)
     for (const struct addrinfo *a = found; best->ai_family != AF_INET && (a = a->ai_next) != NULL;)
         if (a->ai_family == AF_INET)
             best = a;
-    const int error =
-        getnameinfo(best->ai_addr, best->ai_addrlen, job->ip, IP_SIZE, NULL, 0, NI_NUMERICHOST);
+    const void *address = best->ai_addr;
+    if (best->ai_family == AF_INET)
+        address = &((const struct sockaddr_in *)address)->sin_addr;
+    else
+        address = &((const struct sockaddr_in6 *)address)->sin6_addr;
+    inet_ntop(best->ai_family, address, job->ip, IP_SIZE);
     freeaddrinfo(found);
-    return error != 0 ? ENOENT : 0;
+    return 0;
 }
 
 static void start_lookups(struct os *os)

@@ -27,7 +27,8 @@ void os_crash(struct os *os);
 
 /* Appends a file to `out` and returns 0 or an errno. It blocks: for start-up and SIGHUP. */
 int os_read_file(struct os *os, const char *path, struct buf *out);
-/* Appends the paths that match a wildcard, in order, each ended by a zero byte. It blocks too. */
+/* Appends the paths that match a wildcard in the file name, in order, each ended by a zero byte. It
+ * blocks too. */
 void os_match_files(struct os *os, const char *pattern, struct buf *out);
 bool os_can_execute(struct os *os, const char *path);
 

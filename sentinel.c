@@ -3,6 +3,7 @@
 #include "client.h"
 #include "event.h"
 
+#include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -220,7 +221,7 @@ static bool resolve_now(const char *host, char ip[IP_SIZE])
     const bool known =
         getaddrinfo(host, NULL, &(struct addrinfo){.ai_family = AF_INET}, &found) == 0;
     if (known) {
-        getnameinfo(found->ai_addr, found->ai_addrlen, ip, IP_SIZE, NULL, 0, NI_NUMERICHOST);
+        inet_ntop(AF_INET, &((const struct sockaddr_in *)found->ai_addr)->sin_addr, ip, IP_SIZE);
         freeaddrinfo(found);
     }
     errno = EADDRNOTAVAIL;

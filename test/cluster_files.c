@@ -82,6 +82,21 @@ TEST(with_a_state_file_the_configuration_is_never_written)
     ck_assert(stat(beside(s, "state"), &after) == 0 && (after.st_mode & 077) == 0);
 }
 
+TEST(a_master_given_by_name_is_found_and_saved_by_name_with_its_address)
+{
+    struct cluster *c = lone();
+    struct node *s = c->sentinel[0];
+    const int port = c->server[0]->port;
+    node_configure(s, "sentinel monitor named localhost %d 1\nsentinel resolve-hostnames yes",
+                   port);
+    cluster_start(c);
+    AWAIT(text_is(master_field(s, "named", "runid"), node_info(c->server[0], "run_id")));
+    ck_assert_int_eq(node_stop(s), 0);
+    ck_assert(text_has(file_text(s->config), textf("monitor named localhost %d 1\n", port)));
+    ck_assert(
+        text_has(strstr(file_text(s->config), "#@ node named localhost"), " 127.0.0.1 no no"));
+}
+
 TEST(options_alone_work_and_keep_state_in_the_folder)
 {
     struct cluster *c = lone();

@@ -241,6 +241,7 @@ TEST(each_fault_is_named_with_its_file_and_line)
         {"sentinel current-epoch -1", "an epoch"},
         {"sentinel notification-script m /no/such", "not executable"},
         {"include missing", "missing: No such file"},
+        {"include */a.conf", "not in its folder"},
         {"tls-port 26379", "TLS is not supported"},
         {"tls-replication yes", "TLS is not supported"},
         {"user a >hunter2 frobnicate", ""},
