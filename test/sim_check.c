@@ -270,7 +270,7 @@ static void check_mandate(struct os *os, struct server *v, const struct end *e)
 /* quorum: a promotion that is not part of a switchover follows +odown.
  * switchover-loss: in a switchover without FORCE, the old master is no master any more and the
  * target has every write that it took, unless one of them has been struck since the leader stood.
- * lineage: the target is not a stranger, and is not empty while a server in reach has the data.
+ * lineage: the target is not a stranger, and is not empty unless the data is lost already.
  * fullest: no surely eligible replica, long undisturbed, had all that the target has and more when
  * the leader stood. */
 static void check_promotion(struct os *os, struct server *v)
@@ -301,7 +301,7 @@ static void check_promotion(struct os *os, struct server *v)
                      "%s promotes %s at write %d although %s had %d", NAME(os), NAME(v),
                      v->now.data, NAME(other), c->data[i]);
     }
-    if (v->now.data == 0 && set->master->now.data != 0 && set->master->persistence == PERSIST_AOF)
+    if (v->now.data == 0 && set->master->now.data != 0 && !set->regressed && server_leads(set->master))
         sim_fail("lineage", "%s promotes the empty %s", NAME(os), NAME(v));
 }
 
