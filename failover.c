@@ -101,10 +101,16 @@ static struct choice choose(const struct group *g, int64_t since_us)
 {
     const struct criteria criteria = {since_us, g->plan.force};
     struct node *named = g->plan.target;
+    const struct choice best = select_best(g, criteria);
     if (named == NULL || g->attempt.cause == CAUSE_DOWN)
-        return select_best(g, criteria);
-    named = select_judge(named, criteria) == VERDICT_ELIGIBLE ? named : NULL;
-    return (struct choice){named, named};
+        return best;
+    if (select_judge(named, criteria) != VERDICT_ELIGIBLE)
+        return (struct choice){NULL, NULL};
+    /* One that is behind waits its turn like any preferred replica, unless the loss is accepted. */
+    const bool behind = !g->plan.force && best.fullest != NULL &&
+                        (best.fullest->info.offset != named->info.offset ||
+                         !same_id(best.fullest->info.replid, named->info.replid));
+    return (struct choice){behind ? best.fullest : named, named};
 }
 
 /* Checks a plan against fresh facts, before any epoch is spent on it. */

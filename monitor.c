@@ -12,6 +12,7 @@
 #define COMPLAINT_LIFE_US MS(3000)
 #define RETRY_US MS(1000)
 #define URGENT_REDIAL_US MS(60)
+#define OVERRULE_US MS(5000)
 #define MASTERLESS_US MS(500) /* longer than a switchover leaves a group without a master */
 
 enum { WORDS_MAX = 8, INFO_CACHE_BYTES = 2 << 20 };
@@ -544,7 +545,10 @@ static void push_id(struct history *h, const char *id)
 {
     if (id[0] == '\0' || same_id(id, h->ids[0]))
         return;
-    memmove(h->ids[1], h->ids[0], sizeof h->ids - sizeof h->ids[0]);
+    size_t kept = 1;
+    while (kept < HISTORY_IDS - 1 && !same_id(id, h->ids[kept]))
+        kept++;
+    memmove(h->ids[1], h->ids[0], kept * sizeof h->ids[0]);
     memcpy(h->ids[0], id, ID_SIZE);
 }
 
@@ -570,6 +574,21 @@ static void accept_master(struct group *g, bool afresh)
     g->proven_us = m->info_asked_us;
 }
 
+/* A member that could not reach the fuller server has accepted this process. If that keeps us from
+ * a quorum for long, the process stays: a group that is divided over it would never recover. */
+static bool overruled(struct group *g)
+{
+    const struct member *m;
+    const int64_t since_us = g->master->down_us + OVERRULE_US;
+    if (g->master->down_us == 0 || g->odown_us != 0 || !due(g->sentinel, since_us))
+        return false;
+    EACH (m, g->members)
+        if (peer_fresh(m, m->view.asked_us, since_us) && !m->view.suspects &&
+            m->view.epoch == g->config_epoch && same_id(m->draft_run_id, g->master->info.run_id))
+            return true;
+    return false;
+}
+
 static enum fitness judge_master(struct group *g)
 {
     struct node *m = g->master;
@@ -590,7 +609,7 @@ static enum fitness judge_master(struct group *g)
             g, since_us, backoff_us(g->sentinel, since_us - MS(100), RETRY_US));
         if (info->loading)
             return FIT_LOADING;
-        if (select_master_lacks(g))
+        if (select_master_lacks(g) && !overruled(g))
             return FIT_LESSER;
         if (!sampled)
             return FIT_UNPROVEN;

@@ -324,6 +324,29 @@ static void compare_settings(struct member *m)
                  differs ? detail : NULL);
 }
 
+/* Unvoted failovers can give one epoch two masters. We yield to the one that is up, then to the one
+ * that more sentinels name, then to the lesser address, so that all choose alike. */
+static bool outranked(const struct member *rival, const struct node *theirs)
+{
+    const struct group *g = rival->group;
+    const struct member *m;
+    int64_t lead = -1;
+    if (theirs == NULL || g->config_epoch == 0)
+        return false;
+    if (rival->view.suspects != (g->master->down_us != 0))
+        return !rival->view.suspects;
+    EACH (m, g->members) {
+        if (peer_fresh(m, m->view.asked_us, 0))
+            lead += m->view.disputes - m->view.agrees;
+        else if (m->confirmed && link_responsive(&m->peer->link))
+            return false;
+    }
+    const int order = strcmp(theirs->address.ip, g->master->address.ip);
+    if (lead != 0)
+        return lead > 0;
+    return order != 0 ? order < 0 : theirs->address.port < g->master->address.port;
+}
+
 /* While it fails over, stock pairs the new epoch with the old address in its record. The address
  * read after it is never the older of the two. */
 static void on_address(void *owner, struct reply *reply)
@@ -344,6 +367,8 @@ static void on_address(void *owner, struct reply *reply)
     m->view.agrees = node_find(g, host, port) == g->master || same_id(m->draft_run_id, run_id);
     m->view.disputes = m->view.watches && !m->view.agrees && m->view.epoch == g->config_epoch &&
                        m->view.phase == PHASE_IDLE;
+    if (m->view.disputes && outranked(m, node_find(g, host, port)))
+        follow(m, host, (uint16_t)port);
     compare_settings(m);
     group_wake(g);
 }
@@ -519,9 +544,9 @@ static void drop_reserves(struct group *g)
     struct sentinel *s = g->sentinel;
     struct member *m;
     int64_t total = 1, seen = 1;
-    if (g->reset_us == 0 || !due(s, g->reset_us + 2 * MS(s->tuning.hello_ms)) ||
-        g->fitness != FIT_SOUND ||
-        g->master->commands.valid_us < g->reset_us + MS(s->tuning.hello_ms))
+    const int64_t since_us = most(most(g->reset_us, g->switched_us), g->master->hellos.dialled_us);
+    if (g->reset_us == 0 || !due(s, since_us + 2 * MS(s->tuning.hello_ms)) ||
+        g->fitness != FIT_SOUND || g->master->commands.valid_us < since_us + MS(s->tuning.hello_ms))
         return;
     EACH (m, g->members) {
         total += m->confirmed;

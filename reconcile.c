@@ -320,7 +320,7 @@ static bool settled(struct group *g)
     /* The leader may be the last to come back in reach, so anything less than all must last. */
     bool calm = monitor_sample_replicas(g, f->cut_us, FENCE_PROBE_US) && election_rival(g) == NULL;
     EACH (n, g->nodes)
-        calm &= !(astray(n) && rogue(n));
+        calm &= !(astray(n) && rogue(n)) || n->quarantined;
     return consent == CONSENT_ALL || (calm && due(g->sentinel, f->cut_us + FENCE_MIN_US));
 }
 

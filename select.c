@@ -78,9 +78,9 @@ bool select_stranger(const struct node *n)
         return false;
     if (info->role == ROLE_REPLICA) {
         const struct node *upstream = select_upstream(n);
-        const bool copies_ours =
-            upstream != NULL && !upstream->quarantined &&
-            (!has_connected(info) || same_id(info->replid, upstream->info.replid));
+        const bool copies_ours = upstream != NULL && !upstream->quarantined &&
+                                 (upstream->was_master || !has_connected(info) ||
+                                  same_id(info->replid, upstream->info.replid));
         return upstream != n->group->master && !copies_ours && !n->demoted;
     }
     if (same_id(n->run_id, info->run_id) && n->was_master)
@@ -88,7 +88,8 @@ bool select_stranger(const struct node *n)
     /* A restart can lose the ids. We then go by the address, if nothing speaks of another group: a
      * server that counts the keys it loads from a snapshot also takes the ids from it. */
     const bool member = (n->was_master && info->loaded_keys <= 0) || (n->had_aof && info->aof);
-    return !member || n->foreign_replicas || info->replid2[0] != '\0';
+    const bool branched = info->fork_offset > 1 && !same_id(n->run_id, info->run_id);
+    return !member || n->foreign_replicas || branched;
 }
 
 /* When it was last known to be receiving the group's writes, or 0. */
@@ -98,7 +99,7 @@ static int64_t fed_until_us(const struct node *n)
     if (info->role == ROLE_MASTER)
         return n->was_master ? n->synced_us : n->info_us;
     if (info->link_up)
-        return n->info_us;
+        return most(n->info_us, n->synced_us);
     if (info->link_down_s < 0)
         return n->synced_us;
     /* Whole seconds may overstate the age by one. */

@@ -194,6 +194,7 @@ struct set {
     struct epoch *epochs;
     struct server *master; /* of the highest epoch announced */
     int64_t master_epoch;
+    int64_t replids[3]; /* of its last masters, the latest first */
     int last_write;
     bool forked;      /* an acknowledged write did not follow the one before it */
     bool harmed;      /* a fault gave cause to fail over, or could lose writes */

@@ -3,7 +3,8 @@
  * sentinel's own state they take only its epochs, its master, its quorum, and what its attempt
  * claims to be.
  *
- * A majority is always of the sentinels that really exist. The one exemption from voting is an
+ * A majority is of the sentinels that really exist, less any that an operator's RESET has had
+ * this one forget. The one exemption from voting is an
  * operator's SENTINEL FAILOVER with FORCE or with the master out of reach. */
 #include "sim.h"
 
@@ -47,6 +48,15 @@ static struct epoch *epoch_of(struct set *set, int64_t number)
     for (int i = 0; i < SIM_SENTINELS; i++)
         e->votes[i] = -1;
     return set->epochs = e;
+}
+
+static int64_t majority(struct os *os, const struct set *set)
+{
+    const struct member *m;
+    int known = 1;
+    EACH (m, sentinel_group(os, set)->members)
+        known += m->confirmed;
+    return (world.reset ? known : world.sentinel_count) / 2 + 1;
 }
 
 /* Whether no fault has touched a process or its connections since then. */
@@ -120,6 +130,8 @@ static void announce(const struct os *os, struct set *set, struct server *v, int
         sim_fail("false-failover", "%s replaced the healthy %s", NAME(os), NAME(set->master));
     e->master = v;
     if (number > set->master_epoch) {
+        memmove(set->replids + 1, set->replids, sizeof set->replids - sizeof *set->replids);
+        set->replids[0] = set->master->now.replid;
         set->master = v;
         set->master_epoch = number;
         v->lesser = false;
@@ -179,7 +191,7 @@ static bool has_mandate(struct os *os, struct set *set, int64_t number, int64_t 
     for (const struct heard *h = c->heard; h < c->heard + world.sentinel_count; h++)
         votes += h->vote_epoch == number && h->vote_asked_us >= since_us &&
                  fresh(os, h->vote_end, h->vote_asked_us);
-    return votes > world.sentinel_count / 2 && votes >= sentinel_group(os, set)->settings.quorum;
+    return votes >= majority(os, set) && votes >= sentinel_group(os, set)->settings.quorum;
 }
 
 /* majority: +elected-leader needs a mandate.
@@ -301,7 +313,8 @@ static void check_promotion(struct os *os, struct server *v)
                      "%s promotes %s at write %d although %s had %d", NAME(os), NAME(v),
                      v->now.data, NAME(other), c->data[i]);
     }
-    if (v->now.data == 0 && set->master->now.data != 0 && !set->regressed && server_leads(set->master))
+    if (v->now.data == 0 && set->master->now.data != 0 && !set->regressed &&
+        server_leads(set->master))
         sim_fail("lineage", "%s promotes the empty %s", NAME(os), NAME(v));
 }
 
@@ -314,7 +327,7 @@ static void check_repointing(struct os *os, struct server *v, const struct serve
     int64_t consenting = 1;
     for (const struct heard *h = c->heard; h < c->heard + world.sentinel_count; h++)
         consenting += h->named == upstream && fresh(os, h->end, h->asked_us);
-    if (consenting <= world.sentinel_count / 2 && !c->unvoted)
+    if (consenting < majority(os, v->set) && !c->unvoted)
         sim_fail("consent", "%s points %s at %s with %lld behind it", NAME(os), NAME(v),
                  NAME(upstream), (long long)consenting);
     if (v->stranger && v->process.running && v->started_us < world.now_us - FRESH_US)
@@ -481,7 +494,8 @@ void check_pause_expired(const struct server *v)
  * settles: within the bound, every running sentinel names the same server under the same epoch and
  * is not failing over; that server is a running master and is not paused; and every other running
  * server is its replica, with the link up. Left out are a stranger, a server that RESET has made
- * all forget, and one that is kept in quarantine with writes that a master lost in a restart. */
+ * all forget, and one that all keep in quarantine because its data predates a master's loss of
+ * data, or comes from a snapshot that none of the last four masters would know by its id. */
 
 static const struct node *node_of(struct os *os, const struct server *v)
 {
@@ -498,7 +512,11 @@ static bool forgotten(const struct server *v)
 
 static bool preserved(const struct server *v)
 {
-    if (!v->set->regressed || data_includes(v->set->master->now.data, v->now.data))
+    const struct set *set = v->set;
+    bool recent = v->replid2 == set->master->now.replid;
+    for (size_t i = 0; i < COUNT(set->replids); i++)
+        recent |= v->replid2 == set->replids[i];
+    if (!set->regressed && (recent || v->persistence != PERSIST_RDB))
         return false;
     for (struct os *os = world.sentinels; os < world.sentinels + world.sentinel_count; os++) {
         const struct node *n = os->process.running ? node_of(os, v) : NULL;
@@ -516,7 +534,7 @@ static void forget_void_epochs(struct set *set)
         if (world.sentinels[i].process.running &&
             (!latest || set->conduct[i].config_epoch > latest->config_epoch))
             latest = &set->conduct[i];
-    if (latest && latest->config_epoch != set->master_epoch) {
+    if (latest) {
         set->master = latest->named;
         set->master_epoch = latest->config_epoch;
     }
@@ -549,7 +567,10 @@ const char *check_unsettled(struct set *set)
         int known = 1;
         if (set->conduct[os->index].named != master || g->config_epoch != set->master_epoch)
             return "settles: sentinels disagree";
-        if (g->attempt.stage != STAGE_IDLE || g->plan.since_us != 0 || g->master->down_us != 0)
+        const struct node *heir = g->plan.target;
+        const bool planning = g->plan.by_operator || (heir && heir->down_us == 0 &&
+                                                      heir->info.link_up && !heir->quarantined);
+        if (g->attempt.stage != STAGE_IDLE || planning || g->master->down_us != 0)
             return "settles: a sentinel is not at rest";
         EACH (m, g->members)
             known += m->confirmed;

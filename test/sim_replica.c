@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define TIMEOUT_US SECONDS(6) /* repl-timeout, for a master that does not answer SYNC */
+
 enum word { WORD_SYNC, WORD_ACK, WORD_REFUSE, WORD_CONTINUE, WORD_FULL, WORD_IMAGE, WORD_ENTRY };
 
 struct record {
@@ -263,6 +265,8 @@ void replica_step(struct server *v)
     read_link(v);
     if (v->cron_us <= world.now_us) {
         v->cron_us = world.now_us + SECONDS(1);
+        if (v->state == UPSTREAM_ASKING && world.now_us > v->link->dialled_us + TIMEOUT_US)
+            hang_up(v);
         if (v->state == UPSTREAM_UP)
             say(v->link, WORD_ACK, v->now);
         else if (!v->link && !server_leads(v) && v->loading_us <= world.now_us)

@@ -1,0 +1,168 @@
+/* The simulator: fixed seeds, and scripted scenarios that each run under many timings. */
+#include "select.h"
+#include "sim.h"
+#include "suites.h"
+
+enum { BATCHES = 8, BATCH_SEEDS = 500, TIMINGS = 40 };
+
+TEST_EACH(fixed_seeds_keep_every_invariant, BATCHES)
+{
+    for (int seed = _i * BATCH_SEEDS + 1; seed <= (_i + 1) * BATCH_SEEDS; seed++) {
+        scenario_run((uint64_t)seed, TRACE_NOTHING);
+        ck_assert_msg(!world.failure, "%s: %s; see make sim SEED=%d", world.failure, world.detail,
+                      seed);
+    }
+}
+
+TEST(a_seed_replays_exactly_whatever_ran_before)
+{
+    uint64_t chance[TIMINGS];
+    for (int i = 0; i < TIMINGS; i++) {
+        scenario_run((uint64_t)i, TRACE_NOTHING);
+        chance[i] = world.chance ^ (uint64_t)world.now_us;
+    }
+    for (int i = TIMINGS - 1; i >= 0; i--) {
+        scenario_run((uint64_t)i, TRACE_NOTHING);
+        ck_assert_uint_eq(world.chance ^ (uint64_t)world.now_us, chance[i]);
+    }
+}
+
+struct setting {
+    int sentinels, quorum;
+    enum persistence persistence;
+};
+
+static void wait_ms(int64_t ms)
+{
+    sim_run(world.now_us + MS(ms));
+}
+
+static int64_t in_ms(int64_t ms)
+{
+    return world.now_us + MS(ms);
+}
+
+/* Server r[i] and sentinel s[i] share host i, and r[0] is the master. */
+static void play(struct setting setting, void (*script)(struct server *r, struct os *s))
+{
+    for (int seed = 0; seed < TIMINGS; seed++) {
+        sim_begin((uint64_t)seed, TRACE_NOTHING);
+        world_build(setting.sentinels, 1, 3, false);
+        world.jitter_us = sim_spread(10, 2000);
+        world.sets->quorum = setting.quorum;
+        world.sets->write_period_us = MS(50);
+        for (int i = 0; i < world.server_count; i++)
+            world.servers[i].persistence = setting.persistence;
+        world_start();
+        settle(sim_between(MS(100), SECONDS(2)));
+        world.faults = 2;
+        script(world.servers, world.sentinels);
+        settle(SECONDS(1));
+        ck_assert_msg(!world.failure, "timing %d: %s: %s", seed, world.failure, world.detail);
+        world_free();
+    }
+}
+
+static void promote_a_restarted_replica(struct server *r, struct os *s)
+{
+    (void)s;
+    crash_server(&r[2], in_ms(300), false);
+    wait_ms(200);
+    crash_server(&r[0], NEVER, false);
+    wait_ms(150);
+    repoint_by_hand(&r[2], NULL);
+}
+
+TEST(a_replica_promoted_by_hand_after_a_restart_is_no_stranger)
+{
+    play((struct setting){3, 2, PERSIST_AOF}, promote_a_restarted_replica);
+}
+
+static void force_on_both_sides(struct server *r, struct os *s)
+{
+    isolate(world.sentinel_count == 4 ? 1U << 1 | 1U << 3 : 1U << 1, in_ms(3000));
+    crash_server(&r[0], NEVER, false);
+    r->set->planned = true;
+    operator_say(&s[1].process, "SENTINEL FAILOVER m0 FORCE");
+    operator_say(&s[2].process, "SENTINEL FAILOVER m0 FORCE");
+}
+
+TEST(two_masters_of_one_epoch_become_one_whatever_the_quorum)
+{
+    play((struct setting){3, 3, PERSIST_AOF}, force_on_both_sides);
+}
+
+TEST(two_masters_of_one_epoch_become_one_after_a_tie)
+{
+    play((struct setting){4, 3, PERSIST_AOF}, force_on_both_sides);
+}
+
+static void restart_empty_behind_a_cut(struct server *r, struct os *s)
+{
+    isolate(1U << 0, in_ms(5000));
+    crash_sentinel(&s[1], NEVER, false);
+    crash_server(&r[0], in_ms(2000), false);
+    repoint_by_hand(&r[1], NULL);
+}
+
+TEST(sentinels_come_to_agree_on_a_master_that_came_back_with_less)
+{
+    play((struct setting){3, 2, PERSIST_NOTHING}, restart_empty_behind_a_cut);
+}
+
+static void ask_for_a_replica_that_is_behind(struct server *r, struct os *s)
+{
+    crash_server(&r[2], in_ms(400), false);
+    wait_ms(300);
+    server_write(&r[0]);
+    process_flush(&r[0].process);
+    wait_ms(10);
+    crash_server(&r[0], NEVER, false);
+    wait_ms(500);
+    const int data = r[1].now.data;
+    r->set->planned = true;
+    operator_say(&s[1].process, "SENTINEL FAILOVER m0 TO %s %d", sim_ip(2), r[2].process.port);
+    wait_ms(5000);
+    ck_assert(server_leads(&r[2]));
+    ck_assert(data_includes(r[2].now.data, data));
+}
+
+TEST(a_named_replica_catches_up_before_it_replaces_a_dead_master)
+{
+    play((struct setting){3, 2, PERSIST_AOF}, ask_for_a_replica_that_is_behind);
+}
+
+static void reset_during_an_outage(struct server *r, struct os *s)
+{
+    world.reset = true;
+    crash_server(&r[0], NEVER, false);
+    operator_say(&s[1].process, "SENTINEL RESET *");
+    wait_ms(1);
+    isolate(1U << 0, in_ms(7000));
+    for (int i = 1; i < world.sentinel_count; i++)
+        world.sentinels[i].disk_broken_us = in_ms(6000);
+    while (r->set->master == r && !world.failure)
+        wait_ms(100);
+    wait_ms(200);
+    ck_assert_ptr_nonnull(sentinel_group(&s[1], r->set)->members->next);
+}
+
+TEST(a_reset_forgets_no_member_before_a_master_could_have_relayed_it)
+{
+    play((struct setting){3, 2, PERSIST_AOF}, reset_during_an_outage);
+}
+
+static void watch_a_healthy_replica(struct server *r, struct os *s)
+{
+    operator_say(&s->process, "SENTINEL SET m0 down-after-milliseconds 200");
+    for (int i = 0; i < 12; i++) {
+        wait_ms(1000);
+        const struct node *n = sentinel_group(s, r->set)->nodes->next;
+        ck_assert_int_eq(select_judge(n, (struct criteria){0}), VERDICT_ELIGIBLE);
+    }
+}
+
+TEST(a_connected_replica_stays_eligible_between_two_infos)
+{
+    play((struct setting){3, 2, PERSIST_NOTHING}, watch_a_healthy_replica);
+}
