@@ -456,7 +456,13 @@ void acl_write(const struct sentinel *s, struct buf *out)
         if (u->borrowed && u->enabled && str_equal(buf_str(&u->rules), "+@all ") &&
             str_equal(buf_str(&u->channels), "&* "))
             continue;
-        acl_describe(u, out);
+        /* A password from a file is never saved: it replaces nopass again at the next start. */
+        struct user saved = *u;
+        if (u->borrowed && s->settings.requirepass_file != NULL) {
+            saved.hashes = (struct buf){0};
+            saved.nopass = true;
+        }
+        acl_describe(&saved, out);
         buf_add(out, str_of("\n"));
     }
 }

@@ -121,6 +121,8 @@ static bool expect(const struct session *s, struct resp_value value, enum resp_t
         fprintf(stderr, "sentinel: %s: %.*s\n", s->address, (int)value.text.size, value.text.data);
     else if (value.type != type)
         complain(s->address, strerror(EPROTO));
+    if (str_starts(value.text, "ERR unknown subcommand 'STATUS'"))
+        fputs("That is a stock Sentinel, which has no status report.\n", stderr);
     if (str_starts(value.text, "NOAUTH"))
         fputs("Give the password in SENTINEL_PASSWORD, or with --password-file.\n", stderr);
     return value.type == type;

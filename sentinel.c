@@ -132,6 +132,8 @@ static bool load(struct program *p)
         good = refuse("dir %s: %s", settings->dir, strerror(errno));
     if (good && settings->port == 0 && settings->unixsocket == NULL)
         good = refuse("port is 0 and there is no unixsocket, so nobody could connect");
+    if (good && settings->port != 0 && settings->port == settings->metrics_port)
+        good = refuse("metrics-port must differ from port");
     return (settings->run_as == NULL || find_user(p, settings->run_as)) && good;
 }
 

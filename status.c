@@ -118,10 +118,13 @@ static enum verdict judge(const struct node *n)
     return select_judge(n, (struct criteria){0});
 }
 
+/* Compares offsets of the same age, from the master's last INFO, while that lists the replica. */
 static int64_t lag_bytes(const struct node *n)
 {
-    const int64_t held = n->down_us == 0 ? most(n->acked_offset, n->info.offset) : n->info.offset;
-    return most(n->group->history.offset - most(held, 0), 0);
+    const struct group *g = n->group;
+    if (n->acked_offset >= 0 && n->down_us == 0)
+        return most(g->master->info.offset - most(n->acked_offset, n->info.offset), 0);
+    return most(g->history.offset - n->info.offset, 0);
 }
 
 static void examine_node(struct health *h, const struct node *n)

@@ -133,6 +133,22 @@ TEST(sighup_reopens_the_log_and_rereads_password_files)
               !text_has(file_text(s->config), "\nuser"));
 }
 
+TEST(a_password_from_a_file_is_not_saved_with_edited_users)
+{
+    struct node *s = CLUSTER_NEW(.sentinels = 1, .replicas = NONE)->sentinel[0];
+    node_configure(s, "requirepass-file own");
+    file_put(beside(s, "own"), "first\n");
+    s->password = "first";
+    node_start(s);
+    must(s, "ACL SETUSER default -shutdown");
+    node_kill(s);
+    file_put(beside(s, "own"), "second\n");
+    s->password = "second";
+    node_start(s);
+    ck_assert(ask(s, "AUTH first")->type == REPLY_ERROR);
+    ck_assert(text_has(ask(s, "SHUTDOWN")->text, "NOPERM"));
+}
+
 TEST(a_blocked_log_delays_neither_a_failover_nor_the_exit)
 {
     struct cluster *c = CLUSTER_NEW(.sentinels = 1, .replicas = 1);
