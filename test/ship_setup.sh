@@ -6,8 +6,7 @@ set -eu
 tools=${XDG_CACHE_HOME:-$HOME/.cache}/sentinel-test/ship
 installed="git binutils clang musl-tools qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
     gcc-arm-linux-gnueabihf libc6-dev-armhf-cross"
-unpacked="runit s6 libs6-2.11 libskarnet2.13 libexecline2.9 openrc librc1 libeinfo1 prometheus
-    systemd libsystemd-shared"
+unpacked="runit s6 openrc prometheus systemd libsystemd-shared"
 stamp=$(cksum <"$0")
 
 if ! command -v apt-get >/dev/null; then
@@ -24,7 +23,9 @@ if [ "$(cat "$tools.done" 2>/dev/null)" != "$stamp" ] || ! dpkg -s $installed >/
     rm -rf "$tools"
     mkdir -p "$tools"
     cd "$tools"
-    apt-get download -qq -o APT::Sandbox::User="$(id -un)" $unpacked
+    lacking=$(apt-get install -s --no-install-recommends $unpacked | awk '$1 == "Inst" { print $2 }')
+    printf '%s\n' $unpacked $lacking | sort -u |
+        xargs apt-get download -qq -o APT::Sandbox::User="$(id -un)"
     find . -maxdepth 1 -name '*.deb' -exec dpkg -x {} . \; -delete
     echo "$stamp" >"$tools.done"
 fi
