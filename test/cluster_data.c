@@ -297,6 +297,7 @@ TEST(a_replica_that_kept_running_comes_before_one_restarted_from_disk)
     node_start(c->server[1]);
     await_fresh_look(c, c->server[1]);
     tell_sentinels(c, "SENTINEL SET " MASTER " down-after-milliseconds 1000");
+    await_settled_on(c, c->server[1]); /* by its priority, once it has caught up */
     assert_all_have(c, "new");
 }
 
@@ -313,8 +314,9 @@ TEST(a_replica_not_yet_repointed_comes_after_one_that_holds_the_present_history)
     AWAIT(server_follows(c->server[3], c->server[1]));
     replicate_key(c, c->server[1], "new");
     node_kill(c->server[1]);
-    cluster_await_failover(c, 0, c->server[1]);
+    ck_assert_ptr_eq(cluster_await_failover(c, 0, c->server[1]), c->server[3]);
     replica_attach(c->server[2]);
+    await_settled_on(c, c->server[2]); /* by its priority, once it has caught up */
     assert_all_have(c, "new");
 }
 
