@@ -61,6 +61,10 @@ enum holding select_holding(const struct node *n)
         return fed || !overtaken(n) ? HOLDS_SUCCESSOR : HOLDS_UNPROVEN;
     if (same_id(info->replid2, ids[1]))
         return overtaken(n) ? HOLDS_UNPROVEN : HOLDS_ANCESTOR;
+    /* A master takes a new id when its first replica comes, and that may be the last we hear. */
+    if (fed && info->has_keys && g->master->info.role == ROLE_MASTER &&
+        g->master->info.offset == 0 && same_id(g->master->info.replid, ids[0]))
+        return HOLDS_SUCCESSOR;
     if (info->has_keys && (fed || (n->had_aof && info->aof)))
         return HOLDS_UNPROVEN;
     return HOLDS_NOTHING;

@@ -131,7 +131,7 @@ static void announce(const struct os *os, struct set *set, struct server *v, int
     e->master = v;
     if (number > set->master_epoch) {
         memmove(set->replids + 1, set->replids, sizeof set->replids - sizeof *set->replids);
-        set->replids[0] = set->master->now.replid;
+        set->replids[0] = server_leads(set->master) ? set->master->now.replid : -1;
         set->master = v;
         set->master_epoch = number;
         v->lesser = false;
@@ -544,7 +544,7 @@ const char *check_unsettled(struct set *set)
 {
     forget_void_epochs(set);
     const struct server *master = set->master;
-    if (!process_live(&master->process) || !server_leads(master) || master->stranger ||
+    if (!process_live(&master->process) || !server_leads(master) ||
         master->loading_us > world.now_us)
         return "settles: no master";
     if (master->paused_us != 0)

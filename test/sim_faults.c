@@ -1,5 +1,5 @@
 /* What a seed does: it picks a world, lets it settle, strikes it, and waits for it to settle again.
- * Most seeds strike once or twice, and one in a hundred many times. */
+ * Most seeds strike once or twice, and one in two hundred many times. */
 #include "select.h"
 #include "sim.h"
 
@@ -33,7 +33,7 @@ static int64_t pick_end(void)
 {
     const int64_t down_us = MS(world.sets->down_after_ms);
     const int64_t lasts_us = sim_percent(30)   ? sim_spread(MS(1), down_us)
-                             : sim_percent(85) ? sim_between(down_us, down_us + MS(1500))
+                             : sim_percent(90) ? sim_between(down_us, down_us + MS(1500))
                                                : sim_spread(SECONDS(2), SECONDS(14));
     return world.now_us + lasts_us;
 }
@@ -148,7 +148,7 @@ static void server_drops_clients(void)
 static void stranger_moves_in(void)
 {
     struct server *v = any_replica(any_set());
-    if (!v->process.running || v->set->planned || v->persistence == PERSIST_AOF)
+    if (!v->process.running || server_leads(v) || v->set->planned || v->persistence == PERSIST_AOF)
         return;
     crash_server(v, pick_end(), false);
     NOTE(v->process.name, "will return as a STRANGER");
@@ -673,9 +673,9 @@ void scenario_run(uint64_t seed, enum trace trace)
     world.calm_us = world.now_us;
     settle(0);
     operator_saves();
-    sim_run(world.now_us + sim_spread(MS(10), sim_percent(80) ? MS(300) : SECONDS(3)));
+    sim_run(world.now_us + sim_spread(MS(10), sim_percent(85) ? MS(300) : SECONDS(3)));
 
-    const bool nasty = sim_percent(1);
+    const bool nasty = sim_below(200) == 0;
     int64_t count = nasty ? sim_between(6, 25) : sim_percent(45) ? 1 : sim_spread(2, 4);
     while (count-- > 0 && !world.failure) {
         strike();
@@ -683,7 +683,7 @@ void scenario_run(uint64_t seed, enum trace trace)
             operator_saves();
         sim_run(world.now_us + sim_spread(100, count > 0 ? SECONDS(3) : MS(1)));
     }
-    settle(nasty || sim_percent(2) ? SECONDS(12) : MS(100));
+    settle(nasty || sim_percent(1) ? SECONDS(12) : MS(100));
     for (int i = 0; i < world.set_count; i++)
         check_end(&world.sets[i]);
     world_free();

@@ -191,7 +191,8 @@ static void load_image(struct server *v, struct image image)
 {
     NOTE(v->process.name, "copies %s in full: write %d replaces %d", v->link->other->process->name,
          image.data, v->now.data);
-    COVER("full resynchronisations");
+    if (world.faults > 0)
+        COVER("full resynchronisations");
     check_overwrite(v, sim_server_at(v->upstream.port), image.data);
     drop_replicas(v);
     v->now = image;

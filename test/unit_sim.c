@@ -152,6 +152,28 @@ TEST(a_reset_forgets_no_member_before_a_master_could_have_relayed_it)
     play((struct setting){3, 2, PERSIST_AOF}, reset_during_an_outage);
 }
 
+static void crash_twice(struct server *r, struct os *s)
+{
+    (void)s;
+    crash_server(&r[0], in_ms(30), false);
+    wait_ms(20);
+    freeze_server(&r[2], in_ms(1200));
+    while (r[1].state != UPSTREAM_UP)
+        wait_ms(1);
+    server_write(&r[0]);
+    process_flush(&r[0].process);
+    wait_ms(10);
+    const int data = r[1].now.data;
+    crash_server(&r[0], NEVER, false);
+    settle(0);
+    ck_assert(data_includes(r->set->master->now.data, data));
+}
+
+TEST(a_replica_that_copied_a_restarted_master_outranks_one_that_did_not)
+{
+    play((struct setting){3, 2, PERSIST_AOF}, crash_twice);
+}
+
 static void watch_a_healthy_replica(struct server *r, struct os *s)
 {
     operator_say(&s->process, "SENTINEL SET m0 down-after-milliseconds 200");
