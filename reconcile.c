@@ -234,7 +234,9 @@ static int64_t fence_window_us(const struct group *g)
 /* Silent as a cut makes it: we had it, and its host does not say that the process is gone. */
 static bool cut_off(const struct group *g, const struct link *l)
 {
-    return l->valid_us != 0 && !l->refused && !(l->open && l->pending == 0) &&
+    const bool answering =
+        l->open && (l->pending == 0 || !due(g->sentinel, l->dialled_us + FENCE_PROBE_US));
+    return l->valid_us != 0 && !l->refused && !answering &&
            link_silent(l, fence_window_us(g) - FENCE_LEAD_US);
 }
 

@@ -138,7 +138,7 @@ struct server {
     /* The truth, for the checks. */
     bool stranger;     /* it holds someone else's data */
     bool lesser;       /* it came back as a master without writes that it had */
-    bool ordered;      /* a sentinel chose its upstream */
+    bool reborn;       /* it came back as a master with no append-only file */
     bool steady;       /* it has been running, as a replica, since it was last in sync */
     int64_t master_us; /* when it was last a master; NEVER while it is one */
     int64_t died_us, started_us, pause_sent_us;

@@ -284,7 +284,8 @@ static void check_mandate(struct os *os, struct server *v, const struct end *e)
  * target has every write that it took, unless one of them has been struck since the leader stood.
  * lineage: the target is not a stranger, and is not empty unless the data is lost already.
  * fullest: no surely eligible replica, long undisturbed, had all that the target has and more when
- * the leader stood. */
+ * the leader stood, and has it still. What a master wrote after it came back from a snapshot, or
+ * empty, is not owed: that is the branch being abandoned. */
 static void check_promotion(struct os *os, struct server *v)
 {
     const struct set *set = v->set;
@@ -308,7 +309,8 @@ static void check_promotion(struct os *os, struct server *v)
         const bool calm = undisturbed(&other->process, c->stood_us - QUIET_US) &&
                           undisturbed(&os->process, c->stood_us - QUIET_US);
         if (calm && surely_eligible(other) && c->data[i] != v->now.data &&
-            data_includes(c->data[i], v->now.data) && c->named == set->master)
+            data_includes(c->data[i], v->now.data) && c->named == set->master &&
+            !set->master->reborn && data_includes(other->now.data, c->data[i]))
             sim_fail(v->now.data ? "fullest" : "lineage",
                      "%s promotes %s at write %d although %s had %d", NAME(os), NAME(v),
                      v->now.data, NAME(other), c->data[i]);

@@ -298,5 +298,5 @@ void replica_promote(struct server *v)
     v->upstream = (struct upstream){0};
     v->link_down_us = 0;
     v->master_us = NEVER;
-    v->lesser = false;
+    v->lesser = v->reborn = false;
 }

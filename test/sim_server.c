@@ -206,7 +206,6 @@ static void run_slaveof(struct session *c, const struct str word[])
              v->now.data);
         end_waits(v);
         replica_follow(v, word[1], (int)port);
-        v->ordered = sim_sentinel_at(c->end->other->port) != NULL;
     }
     reply(c, "+OK\r\n");
 }
@@ -466,7 +465,8 @@ void server_start(struct server *v)
     v->upstream = v->configured;
     v->started_us = v->cron_us = world.now_us;
     v->link_down_us = v->paused_us = v->full_syncs = 0;
-    v->ordered = v->steady = false;
+    v->steady = false;
+    v->reborn = p->life > 0 && server_leads(v) && v->persistence != PERSIST_AOF;
     if (server_leads(v))
         v->master_us = NEVER;
     load_file(v);

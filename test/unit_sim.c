@@ -174,6 +174,20 @@ TEST(a_replica_that_copied_a_restarted_master_outranks_one_that_did_not)
     play((struct setting){3, 2, PERSIST_AOF}, crash_twice);
 }
 
+static void return_while_sentinels_are_frozen(struct server *r, struct os *s)
+{
+    crash_server(&r[2], in_ms(1900), false);
+    sentinel_freeze(&s[1], in_ms(3000));
+    sentinel_freeze(&s[2], in_ms(3000));
+    r[0].sync_us = MS(900);
+    wait_ms(4000);
+}
+
+TEST(a_replica_that_is_just_back_is_not_taken_for_one_cut_off)
+{
+    play((struct setting){3, 2, PERSIST_NOTHING}, return_while_sentinels_are_frozen);
+}
+
 static void watch_a_healthy_replica(struct server *r, struct os *s)
 {
     operator_say(&s->process, "SENTINEL SET m0 down-after-milliseconds 200");
