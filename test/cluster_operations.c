@@ -173,6 +173,41 @@ TEST(an_empty_master_whose_replica_may_not_be_promoted_carries_on)
     AWAIT(!is_flagged(c->sentinel[0], c->server[0], "s_down"));
 }
 
+/* ---- Files that are written anew at each start ---- */
+
+/* Runs: no persistence, a snapshot, an append-only file; each without and with a demotion. */
+TEST_EACH(a_group_restarted_in_its_first_roles_after_a_failover_gets_a_master, 6)
+{
+    const struct cluster *c =
+        CLUSTER(.server_config = _i % 3 == 2 ? "appendonly yes" : "rdb-del-sync-files no");
+    struct node *first = c->server[0];
+    replicate_key(c, first, "key");
+    if (_i % 3 == 1)
+        AWAIT(ask(first, "SAVE")->type == REPLY_STATUS);
+    const struct node *second = crash_and_settle(c, first);
+    if (_i / 3) {
+        node_start(first);
+        cluster_await_settled(c, 0);
+    }
+    replicate_key(c, second, "later");
+    hasten_sentinels(c);
+    await_fresh_look(c, second);
+    freeze_sentinels(c);
+    for (int i = 0; i < c->servers; i++)
+        node_kill(c->server[i]);
+    for (int i = 0; i < c->servers; i++) {
+        node_unconfigure(c->server[i], "^replicaof");
+        if (_i % 3 == 0)
+            run_shell("rm -f %s/*.rdb", c->server[i]->folder);
+        if (i > 0)
+            node_configure(c->server[i], "replicaof %s", address_words(first));
+        node_start(c->server[i]);
+        AWAIT(i == 0 || server_follows(c->server[i], first));
+    }
+    thaw_sentinels(c);
+    must(cluster_await_settled(c, 0), "SET again 1");
+}
+
 /* ---- Addresses that never come back ---- */
 
 TEST(a_new_replica_is_found_however_many_have_gone_before)
