@@ -410,9 +410,13 @@ void peer_ask(struct member *m, int64_t since_us, int64_t period_us)
     m->sent_us = s->now_us;
     link_send(l, on_record, m, WORDS("SENTINEL", "MASTER", g->name));
     link_send(l, on_address, m, WORDS("SENTINEL", "GET-MASTER-ADDR-BY-NAME", g->name));
-    link_send(l, on_opinion, m,
-              WORDS("SENTINEL", "IS-MASTER-DOWN-BY-ADDR", address_host(&g->master->address), port,
-                    epoch, standing ? s->id : "*"));
+    /* Asking by address makes it search all its groups, so we do that only when it matters. */
+    if (!standing && g->master->down_us == 0)
+        link_send(l, on_opinion, m, WORDS("PING"));
+    else
+        link_send(l, on_opinion, m,
+                  WORDS("SENTINEL", "IS-MASTER-DOWN-BY-ADDR", address_host(&g->master->address),
+                        port, epoch, standing ? s->id : "*"));
 }
 
 static void drop(struct member *m, const char *event)

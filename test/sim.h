@@ -74,7 +74,7 @@ struct end {
 
     size_t tapped;                   /* of conn.out, seen by the checks */
     int64_t messages, written, read; /* whole messages and bytes sent, and bytes received */
-    struct question *questions;      /* of a dialler, oldest first */
+    struct question *questions, *last_question, *unanswered; /* of a dialler, oldest first */
 };
 
 /* ---- Servers ---- */

@@ -375,21 +375,21 @@ static void sent_to_peer(struct end *e, const struct str word[])
     const bool opinion = str_is(word[1], "is-master-down-by-addr");
     if (!opinion && !str_is(word[1], "get-master-addr-by-name"))
         return;
-    struct question *q = must_alloc(sizeof *q), **at = &e->questions;
+    struct question *q = must_alloc(sizeof *q);
     *q = (struct question){.number = e->messages, .asked_us = world.now_us, .opinion = opinion};
     q->set = opinion ? sim_server_at(to_int(word[3]))->set : set_named(word[2]);
-    while (*at)
-        at = &(*at)->next;
-    *at = q;
+    *(e->questions ? &e->last_question->next : &e->questions) = q;
+    e->last_question = q;
+    if (!e->unanswered)
+        e->unanswered = q;
 }
 
 static void replied(const struct os *os, const struct end *e, const struct resp_value value[])
 {
-    struct question *q = e->other->questions;
-    while (q && q->number != e->messages)
-        q = q->next;
-    if (!q)
+    struct question *q = e->other->unanswered;
+    if (!q || q->number != e->messages)
         return;
+    e->other->unanswered = q->next;
     q->reply_end = e->written;
     q->named = q->opinion ? NULL : sim_server_at(to_int(value[1].text));
     q->down = q->opinion && value[0].number == 1;

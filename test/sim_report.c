@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { DRILLS = 101, IDLE_S = 20 };
+enum { DRILLS = 101, IDLE_S = 10 };
 
 static void await_settled(void)
 {
@@ -93,7 +93,7 @@ static void report_idle(int masters)
     world_build(3, masters, 2, false);
     world_start();
     await_settled();
-    sim_run(world.now_us + SECONDS(2));
+    sim_run(world.now_us + MS(500));
     struct os *os = world.sentinels;
     int64_t messages = 0, bytes = 0;
     const struct end *e;

@@ -176,7 +176,9 @@ TEST(a_replica_that_copied_a_restarted_master_outranks_one_that_did_not)
 
 static void return_while_sentinels_are_frozen(struct server *r, struct os *s)
 {
-    crash_server(&r[2], in_ms(1900), false);
+    world.latency_us = MS(20);
+    crash_server(&r[1], NEVER, false);
+    crash_server(&r[2], in_ms(1500), false);
     sentinel_freeze(&s[1], in_ms(3000));
     sentinel_freeze(&s[2], in_ms(3000));
     r[0].sync_us = MS(900);
