@@ -12,6 +12,7 @@
 #include <stdio.h>
 
 #define ACCEPT_US MS(4000)   /* to answer SENTINEL FAILOVER */
+#define STALL_US MS(2500)    /* before a silent master counts as unreachable for that */
 #define CATCH_UP_US MS(5000) /* for the target of a switchover to get close, unpaused */
 #define CLOSE_US MS(20)      /* how near in time it must be before writes are paused */
 #define PAUSE_US MS(500)     /* for it to get the rest; well inside PAUSE_LEASE_US */
@@ -92,8 +93,7 @@ static bool sample_all(struct group *g, int64_t since_us)
     struct node *m = g->master;
     const bool wanted = m->down_us == 0 || g->fitness == FIT_REPLICA;
     const bool master_done =
-        !wanted || monitor_sample(m, since_us, RESAMPLE_US) || !link_responsive(&m->commands) ||
-        (m->info_settled_us >= since_us && m->info_settled_us > m->info_asked_us);
+        !wanted || monitor_sample(m, since_us, RESAMPLE_US) || !monitor_awaited(m);
     return monitor_sample_replicas(g, since_us, RESAMPLE_US) && master_done;
 }
 
@@ -133,7 +133,11 @@ static bool plan_ready(struct group *g)
         heard &= !m->confirmed || peer_fresh(m, m->view.asked_us, plan->since_us) ||
                  !link_responsive(&m->peer->link) || m->peer->complaint != NULL;
     }
-    if (!heard)
+    /* A master that only stalls will wake and acknowledge more writes. */
+    const struct link *l = &g->master->commands;
+    const bool stalls = !plan->force && g->master->down_us == 0 && l->open && !link_responsive(l) &&
+                        !due(s, l->waiting_us + STALL_US);
+    if (!heard || stalls)
         return false;
     const struct headcount count = election_headcount(g);
     const struct member *rival = election_rival(g);
@@ -157,7 +161,8 @@ static bool disputed(const struct group *g)
     EACH (m, g->members) {
         if (peer_fresh(m, m->view.asked_us, 0)) {
             agreeing += m->view.agrees;
-            disputing += m->view.disputes;
+            /* In epoch 0 the operator may be moving the sentinels to another master, one by one. */
+            disputing += m->view.disputes && (m->view.suspects || g->config_epoch > 0);
         }
     }
     return disputing > 0 && master_at_hand(g) && agreeing >= election_headcount(g).needed;

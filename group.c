@@ -33,14 +33,28 @@ struct node *node_find(const struct group *g, struct str host, int64_t port)
     return NULL;
 }
 
+static bool make_room(struct group *g)
+{
+    struct node *n, *deadest = NULL;
+    size_t count = 0;
+    EACH (n, g->nodes) {
+        count++;
+        if (n != g->master && n != g->fence.node && n->commands.lost_us != 0 && !n->commands.open &&
+            (deadest == NULL || n->commands.lost_us < deadest->commands.lost_us))
+            deadest = n;
+    }
+    if (count == NODES_MAX && deadest != NULL)
+        node_remove(deadest);
+    return count < NODES_MAX || deadest != NULL;
+}
+
 struct node *node_add(struct group *g, struct str host, uint16_t port)
 {
     struct node *n = node_find(g, host, port), **last = &g->nodes;
-    size_t count = 0;
-    for (; *last != NULL; last = &(*last)->next)
-        count++;
-    if (n != NULL || count == NODES_MAX)
+    if (n != NULL || !make_room(g))
         return n;
+    while (*last != NULL)
+        last = &(*last)->next;
     n = *last = must_alloc(sizeof *n);
     n->group = g;
     address_init(&n->address, g->sentinel, host, port);

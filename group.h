@@ -18,12 +18,12 @@ struct info {
     char run_id[ID_SIZE], replid[ID_SIZE], replid2[ID_SIZE];
     int64_t offset;
     int64_t fork_offset; /* the first byte that does not belong to replid2 */
-    int64_t priority;
+    int64_t priority, keys;
     int64_t loaded_keys; /* from a snapshot; 0 before Redis 7.0 */
     int64_t link_down_s; /* -1 if it has not connected since it became a replica */
     int64_t master_port, replica_count;
     char master_host[HOST_BYTES_MAX + 1];
-    bool link_up, syncing, loading, aof, has_keys, unannounced;
+    bool link_up, syncing, loading, aof, unannounced;
 };
 
 enum repoint { REPOINT_NONE, REPOINT_SENT, REPOINT_SYNCING, REPOINT_DONE };
@@ -44,6 +44,7 @@ struct node {
     int64_t down_us;      /* since when it is subjectively down, or 0 */
     int64_t synced_us;    /* when last seen up to date, as master or connected replica */
     int64_t acked_offset; /* by the master's last INFO; -1 if that did not list it */
+    int64_t listed_us;    /* when we asked for the last one that did */
     int64_t rebooted_us, script_killed_us;
 
     char run_id[ID_SIZE]; /* saved: the process last seen as a replica, or accepted as master */
@@ -233,7 +234,8 @@ void group_reset(struct group *g);
 void group_switch(struct group *g, struct node *master, int64_t epoch, bool led);
 
 struct node *node_find(const struct group *g, struct str host, int64_t port);
-/* Finds or adds a node; NULL past NODES_MAX. Announces and saves nothing. */
+/* Finds or adds a node. At NODES_MAX it drops the one that has been dead longest, or else gives
+ * NULL. Announces and saves nothing. */
 struct node *node_add(struct group *g, struct str host, uint16_t port);
 void node_remove(struct node *n);
 /* Whether it counts as a replica before clients. REPLICAS also omits `info.unannounced`. */

@@ -160,13 +160,18 @@ static void look_up(struct link *l)
         a->lookup = os_resolve(a->sentinel->os, a->host, on_lookup, l);
 }
 
+static int64_t quiet_limit_us(const struct link *l)
+{
+    return most(l->timeout_us, MS(l->address->sentinel->tuning.link_timeout_ms));
+}
+
 void link_step(struct link *l, int64_t redial_us)
 {
     struct address *a = l->address;
     struct sentinel *s = a->sentinel;
     look_up(l);
     if (l->conn != NULL) {
-        const int64_t limit_us = l->open ? MS(s->tuning.link_timeout_ms) : DIAL_TIMEOUT_US;
+        const int64_t limit_us = l->open ? quiet_limit_us(l) : DIAL_TIMEOUT_US;
         const int64_t since_us = most(most(l->waiting_us, l->dialled_us), s->resumed_us);
         const bool quiet = l->waiting_us != 0 && due(s, since_us + limit_us);
         if (!quiet && (!a->named || strcmp(a->ip, l->dialled_ip) == 0))
@@ -206,7 +211,7 @@ void link_send(struct link *l, reply_handler *handler, void *owner, const char *
     l->requests[l->first + l->pending++] = (struct request){handler, owner, now_us};
     if (l->waiting_us == 0)
         l->waiting_us = now_us;
-    due(s, l->waiting_us + MS(s->tuning.link_timeout_ms));
+    due(s, l->waiting_us + quiet_limit_us(l));
 
     size_t count = 0;
     while (words[count] != NULL)

@@ -55,6 +55,7 @@ struct link {
     int64_t lost_us;    /* since when nothing has answered on a new connection, or 0 */
     int64_t waiting_us; /* since when we have expected bytes in vain, or 0 */
     int64_t round_trip_us;
+    int64_t timeout_us; /* how long it may be quiet while open, if longer than usual */
     char dialled_ip[IP_SIZE], local_ip[IP_SIZE];
 
     int64_t pinged_us, replied_us, valid_us; /* the last PING, reply and valid reply, or 0 */

@@ -12,6 +12,7 @@
 #define COMPLAINT_LIFE_US MS(3000)
 #define RETRY_US MS(1000)
 #define URGENT_REDIAL_US MS(60)
+#define STALL_US MS(3000)
 #define OVERRULE_US MS(5000)
 #define MASTERLESS_US MS(500) /* longer than a switchover leaves a group without a master */
 
@@ -90,6 +91,14 @@ static void parse_replica(struct info *out, struct str line, info_replica_fn *re
         replica(owner, host, (uint16_t)port, offset);
 }
 
+static int64_t count_keys(struct str line)
+{
+    int64_t keys = 1;
+    str_cut(&line, '=');
+    str_to_int(str_cut(&line, ','), 1, INT64_C(1) << 40, &keys);
+    return keys;
+}
+
 static bool is_numbered(struct str key, const char *stem)
 {
     const size_t size = strlen(stem);
@@ -106,7 +115,7 @@ bool info_parse(struct info *out, struct str text, info_replica_fn *replica, voi
             value.size--;
         const struct str key = str_cut(&value, ':');
         if (is_numbered(key, "db"))
-            out->has_keys = true;
+            out->keys += count_keys(value);
         if (is_numbered(key, "slave"))
             parse_replica(out, value, replica, owner);
         for (size_t i = 0; i < COUNT(fields) && value.size > 0 && key.size > 0; i++)
@@ -168,6 +177,7 @@ static struct node *discover(struct group *g, struct str host, uint16_t port)
 
 struct listing {
     struct node *node;
+    int64_t asked_us;
     struct info info; /* as far as it has been read, which includes the run id */
 };
 
@@ -178,10 +188,11 @@ static void on_listed(void *owner, struct str host, uint16_t port, int64_t offse
     const bool trusted = n->run_id[0] == '\0' || same_id(n->run_id, listing->info.run_id);
     struct node *replica = n == n->group->master && trusted ? discover(n->group, host, port)
                                                             : node_find(n->group, host, port);
-    if (replica == NULL)
-        n->foreign_replicas = true;
-    else if (n == n->group->master)
+    n->foreign_replicas |= replica == NULL;
+    if (replica != NULL && n == n->group->master) {
         replica->acked_offset = offset;
+        replica->listed_us = listing->asked_us;
+    }
 }
 
 /* Past a budget, INFO-CACHE has only the replication section of each server. */
@@ -270,7 +281,7 @@ static void take_info(struct node *n, const struct info *info)
 
 static void on_info(void *owner, struct reply *reply)
 {
-    struct listing listing = {.node = owner};
+    struct listing listing = {.node = owner, .asked_us = reply->asked_us};
     struct node *n = owner, *other;
     n->info_answered_us = n->group->sentinel->now_us;
     n->info_settled_us = reply->asked_us;
@@ -303,6 +314,11 @@ static bool info_pending(const struct node *n)
     return n->commands.conn != NULL && n->info_settled_us != n->info_sent_us;
 }
 
+static bool info_denied(const struct node *n)
+{
+    return n->commands.open && !info_pending(n) && n->info_asked_us != n->info_sent_us;
+}
+
 bool monitor_sample(struct node *n, int64_t since_us, int64_t period_us)
 {
     struct sentinel *s = n->group->sentinel;
@@ -313,17 +329,25 @@ bool monitor_sample(struct node *n, int64_t since_us, int64_t period_us)
     return n->info_asked_us >= since_us && link_vouches(&n->commands, n->info_asked_us);
 }
 
+bool monitor_awaited(const struct node *n)
+{
+    return !info_denied(n) && link_responsive(&n->commands);
+}
+
+/* With the master in doubt, a replica that only stalls gets more time: it may have the most. */
 bool monitor_sample_replicas(struct group *g, int64_t since_us, int64_t period_us)
 {
-    bool done = true;
+    const bool sound = g->fitness == FIT_SOUND && g->master->down_us == 0;
+    bool awaited = false;
     struct node *n;
     EACH (n, g->nodes) {
-        if (n == g->master || monitor_sample(n, since_us, period_us))
+        const struct link *l = &n->commands;
+        if (n == g->master || monitor_sample(n, since_us, period_us) || n->down_us != 0)
             continue;
-        const bool denied = n->commands.conn != NULL && !info_pending(n);
-        done &= denied || n->down_us != 0 || !link_responsive(&n->commands);
+        awaited |= monitor_awaited(n) || (!sound && l->open && l->waiting_us != 0 &&
+                                          !due(g->sentinel, l->waiting_us + STALL_US));
     }
-    return done;
+    return !awaited;
 }
 
 static void advance(struct mark *mark, int64_t offset, int64_t now_us, int64_t span_us)
@@ -492,9 +516,12 @@ static void step_hellos(struct node *n)
 {
     struct sentinel *s = n->group->sentinel;
     const int64_t period_us = MS(s->tuning.hello_ms);
-    if (s->now_us > most(n->hello_heard_us, s->resumed_us) + 3 * period_us + RETRY_US)
+    /* An address can pass to a group of the same name, whose sentinels must not take us for peers.
+     */
+    const bool ours = select_related(n) || select_upstream(n) == n->group->master;
+    if (!ours || s->now_us > most(n->hello_heard_us, s->resumed_us) + 3 * period_us + RETRY_US)
         link_close(&n->hellos);
-    if (n->hellos.conn != NULL || (n->commands.open && n->commands.lost_us == 0))
+    if (n->hellos.conn != NULL || (ours && link_vouches(&n->commands, n->info_asked_us)))
         link_step(&n->hellos, RETRY_US);
     if (n->hellos.open && (n->hello_sent_us == 0 || n->hellos.pending == 0) &&
         (n->hello_sent_us < n->group->hello_us || due_again(s, n->hello_sent_us, period_us)))
@@ -507,13 +534,15 @@ static void step_node(struct node *n)
     struct sentinel *s = g->sentinel;
     struct link *l = &n->commands;
     const bool urgent = n == g->master || n->was_master;
+    const int64_t down_after_us = MS(g->settings.down_after_ms);
+    /* A slow server answers sooner on this connection than on a new one; after a cut, later. */
+    l->timeout_us = down_after_us / 2;
     /* A new connection is the only way to try our credentials again. */
     if (n->refused_us > l->dialled_us && due(s, l->dialled_us + RETRY_US))
         link_close(l);
     link_step(l, urgent && n->refused_us == 0 ? URGENT_REDIAL_US : RETRY_US);
     s->links_down += !l->open - n->counted_down;
     n->counted_down = !l->open;
-    step_hellos(n);
     if (n->complaint != NULL && s->now_us > n->complaint_us + COMPLAINT_LIFE_US) {
         free(n->complaint);
         n->complaint = NULL;
@@ -521,8 +550,6 @@ static void step_node(struct node *n)
     if (l->conn == NULL)
         return;
     l->conn->patient = !urgent;
-
-    const int64_t down_after_us = MS(g->settings.down_after_ms);
     const int64_t ping_us = n == g->master ? most(down_after_us / 10, MS(1)) : down_after_us;
     if (link_ping_due(l, least(ping_us, MS(s->tuning.ping_ms)))) {
         monitor_send(n, l, on_pong, WORDS("PING"));
@@ -531,9 +558,9 @@ static void step_node(struct node *n)
             monitor_send(n, l, on_role, WORDS("ROLE"));
         }
     }
-    const int64_t info_period_us = n->info.loading                       ? URGENT_REDIAL_US
-                                   : n->info_asked_us != n->info_sent_us ? RETRY_US
-                                                                         : MS(s->tuning.info_ms);
+    const int64_t info_period_us = n->info.loading  ? URGENT_REDIAL_US
+                                   : info_denied(n) ? RETRY_US
+                                                    : MS(s->tuning.info_ms);
     if (!info_pending(n) && due_again(s, n->info_sent_us, info_period_us))
         monitor_resample(n);
     if ((n->may_not_pause || n->may_not_replicate) &&
@@ -600,10 +627,8 @@ static enum fitness judge_master(struct group *g)
         return FIT_REPLICA;
     if (g->proven_us == m->info_asked_us)
         return FIT_SOUND;
-    const bool first_sight = m->run_id[0] == '\0';
-    const bool continues = same_id(m->run_id, info->run_id) ||
-                           (info->has_keys && (first_sight || (m->had_aof && info->aof)));
-    if (!continues) {
+    const bool known = same_id(m->run_id, info->run_id);
+    if (!known) {
         const int64_t since_us = most(m->commands.dialled_us, g->switched_us);
         const bool sampled = monitor_sample_replicas(
             g, since_us, backoff_us(g->sentinel, since_us - MS(100), RETRY_US));
@@ -614,9 +639,7 @@ static enum fitness judge_master(struct group *g)
         if (!sampled)
             return FIT_UNPROVEN;
     }
-    const char *id = g->history.ids[0];
-    accept_master(g, !continues && !first_sight && !same_id(info->replid2, id) &&
-                         !same_id(info->replid, id) && g->proven_us >= g->switched_us);
+    accept_master(g, !known && !select_related(m) && !is_aof_member(m));
     return FIT_SOUND;
 }
 
@@ -681,7 +704,7 @@ static bool master_unfit(struct group *g)
     /* Our opinion stands until we know who is answering, unless we are not allowed to ask. */
     if (m->down_us == 0)
         return crashed(g);
-    return !m->commands.open || info_pending(m) || m->info_asked_us == m->info_sent_us;
+    return !info_denied(m);
 }
 
 static bool excused(struct node *m)
@@ -715,7 +738,7 @@ static void set_down(struct node *n, bool down)
 }
 
 /* After RESET, replicas that a sound master does not list are forgotten at last. */
-static void drop_reserves(struct group *g)
+static void drop_reserved_nodes(struct group *g)
 {
     const int64_t since_us = g->reset_us + RESET_BLANK_US;
     if (g->reset_us == 0 || !due(g->sentinel, since_us) ||
@@ -745,7 +768,9 @@ void monitor_step(struct group *g)
                   g->name);
     set_down(g->master, silent(g->master) || master_unfit(g));
     g->master_excused = silent(g->master) && excused(g->master);
-    drop_reserves(g);
+    EACH (n, g->nodes)
+        step_hellos(n);
+    drop_reserved_nodes(g);
 }
 
 bool monitor_master_down(const struct group *g)

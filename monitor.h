@@ -23,6 +23,8 @@ void monitor_note(void *owner, struct reply *reply);
 /* Whether `n->info` was requested at or after `since_us`, on the open link. Asks if not, and
  * again `period_us` after each answer. */
 bool monitor_sample(struct node *n, int64_t since_us, int64_t period_us);
+/* Whether a sample that has not come yet is worth waiting for. */
+bool monitor_awaited(const struct node *n);
 /* Asks for INFO now, behind whatever has just been sent. */
 void monitor_resample(struct node *n);
 /* monitor_sample() for every replica. True once none is worth waiting for. */

@@ -80,7 +80,8 @@ static void check_twin(struct group *g, const struct hello *hello)
               s->id, s->twin);
 }
 
-static struct member *hello_sender(struct group *g, const struct hello *hello, bool vouched)
+static struct member *hello_sender(struct group *g, const struct hello *hello, bool vouched,
+                                   const struct node *via)
 {
     struct member *m, *squatter = NULL;
     char ip[IP_SIZE];
@@ -91,7 +92,10 @@ static struct member *hello_sender(struct group *g, const struct hello *hello, b
         if (!m->confirmed && m->relayed_us == 0)
             squatter = m;
     }
-    if (!g->sentinel->settings.resolve_hostnames && !str_to_ip(hello->host, ip))
+    /* Another group of this name may still be greeting an address that is now our replica's. */
+    const bool foreign = via != NULL && via != g->master && g->fitness == FIT_SOUND &&
+                         node_find(g, hello->master_host, hello->master_port) == NULL;
+    if (foreign || (!g->sentinel->settings.resolve_hostnames && !str_to_ip(hello->host, ip)))
         return NULL;
     m = member_add(g, hello->id, hello->host, hello->port);
     if (m == NULL && vouched && squatter != NULL) {
@@ -109,13 +113,13 @@ void peer_hello(struct sentinel *s, struct str text, enum hello_source source,
 {
     struct hello hello;
     struct group *g = hello_parse(&hello, text) ? group_find(s, hello.name) : NULL;
-    if (g == NULL || (via != NULL && (via->group != g || via->quarantined)))
+    if (g == NULL || (via != NULL && via->group != g))
         return;
     if (same_id(hello.id, s->id)) {
         check_twin(g, &hello);
         return;
     }
-    struct member *m = hello_sender(g, &hello, source != HELLO_FROM_ANYONE);
+    struct member *m = hello_sender(g, &hello, source != HELLO_FROM_ANYONE, via);
     if (m == NULL)
         return;
     m->hello_us = s->now_us;
@@ -543,7 +547,7 @@ static void retire(struct group *g)
 
 /* After RESET, members that a sound master has not relayed are forgotten at last, unless that
  * would hand the majority to what was a minority. */
-static void drop_reserves(struct group *g)
+static void drop_reserved_members(struct group *g)
 {
     struct sentinel *s = g->sentinel;
     struct member *m;
@@ -625,5 +629,5 @@ void peer_step(struct group *g)
     }
     check_rumour(g);
     retire(g);
-    drop_reserves(g);
+    drop_reserved_members(g);
 }

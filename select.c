@@ -15,13 +15,13 @@ struct node *select_upstream(const struct node *n)
 {
     const struct info *info = &n->info;
     struct node *master = n->group->master;
-    char ip[IP_SIZE];
     if (info->role != ROLE_REPLICA)
         return NULL;
     struct node *upstream = node_find(n->group, str_of(info->master_host), info->master_port);
-    /* It may know the master by a name that we do not. */
-    if (upstream == NULL && info->master_port == master->address.port &&
-        same_id(info->replid, master->info.replid) && !str_to_ip(str_of(info->master_host), ip))
+    /* It may know the master by an address that we do not; the master's list then tells. */
+    const int64_t unlisted_us = master->info_asked_us - n->listed_us;
+    if (upstream == NULL && n->listed_us > most(n->role_us, n->group->switched_us) &&
+        unlisted_us < MS(n->group->settings.failover_timeout_ms))
         return master;
     return upstream != NULL && same_id(upstream->info.run_id, master->info.run_id) ? master
                                                                                    : upstream;
@@ -62,23 +62,28 @@ enum holding select_holding(const struct node *n)
     if (same_id(info->replid2, ids[1]))
         return overtaken(n) ? HOLDS_UNPROVEN : HOLDS_ANCESTOR;
     /* A master takes a new id when its first replica comes, and that may be the last we hear. */
-    if (fed && info->has_keys && g->master->info.role == ROLE_MASTER &&
+    if (fed && info->keys > 0 && g->master->info.role == ROLE_MASTER &&
         g->master->info.offset == 0 && same_id(g->master->info.replid, ids[0]))
         return HOLDS_SUCCESSOR;
-    if (info->has_keys && (fed || (n->had_aof && info->aof)))
+    if ((fed && info->keys > 0) || is_aof_member(n))
         return HOLDS_UNPROVEN;
     return HOLDS_NOTHING;
+}
+
+bool select_related(const struct node *n)
+{
+    for (size_t i = 0; i < HISTORY_IDS; i++) {
+        const char *id = n->group->history.ids[i];
+        if (same_id(n->info.replid, id) || same_id(n->info.replid2, id))
+            return true;
+    }
+    return false;
 }
 
 bool select_stranger(const struct node *n)
 {
     const struct info *info = &n->info;
-    for (size_t i = 0; i < HISTORY_IDS; i++) {
-        const char *id = n->group->history.ids[i];
-        if (same_id(info->replid, id) || same_id(info->replid2, id))
-            return false;
-    }
-    if (!info->has_keys)
+    if (info->keys == 0 || select_related(n))
         return false;
     if (info->role == ROLE_REPLICA) {
         const struct node *upstream = select_upstream(n);
@@ -91,7 +96,7 @@ bool select_stranger(const struct node *n)
         return false;
     /* A restart can lose the ids. We then go by the address, if nothing speaks of another group: a
      * server that counts the keys it loads from a snapshot also takes the ids from it. */
-    const bool member = (n->was_master && info->loaded_keys <= 0) || (n->had_aof && info->aof);
+    const bool member = (n->was_master && info->loaded_keys <= 0) || is_aof_member(n);
     const bool branched = info->fork_offset > 1 && !same_id(n->run_id, info->run_id);
     return !member || n->foreign_replicas || branched;
 }
@@ -123,7 +128,7 @@ static bool has_more(const struct node *n, const struct info *master)
 {
     const enum holding holding = select_holding(n);
     if (holding < HOLDS_ANCESTOR || same_id(n->info.replid, master->replid) ||
-        !(n->info.has_keys || master->has_keys) || (n->info.role == ROLE_MASTER && !unchanged(n)))
+        n->info.keys + master->keys == 0 || (n->info.role == ROLE_MASTER && !unchanged(n)))
         return false;
     if (same_id(n->info.replid, master->replid2))
         return n->info.offset >= master->fork_offset;
@@ -132,9 +137,13 @@ static bool has_more(const struct node *n, const struct info *master)
 
 bool select_master_lacks(const struct group *g)
 {
-    const struct node *n;
+    const struct node *m = g->master, *n;
+    /* Ids cannot judge one that is back from its append-only file, or that we have never seen. It
+     * is taken at its word, unless most of the keys are gone. */
+    const bool credible = is_aof_member(m) || (m->run_id[0] == '\0' && m->info.keys > 0);
     EACH (n, g->nodes)
-        if (n != g->master && reachable(n) && has_more(n, &g->master->info))
+        if (n != m && reachable(n) && has_more(n, &m->info) &&
+            !(credible && m->info.keys >= n->info.keys / 2))
             return true;
     return false;
 }
@@ -167,7 +176,7 @@ static bool all_is_lost(const struct group *g)
 static enum verdict judge_data(const struct node *n)
 {
     const enum holding holding = select_holding(n);
-    const bool aof_member = n->had_aof && n->info.aof && n->info.has_keys;
+
     if (holding == HOLDS_NOTHING)
         return VERDICT_NO_HISTORY;
     /* A replica that has not connected since it started has only what it found on disk. */
@@ -175,7 +184,7 @@ static enum verdict judge_data(const struct node *n)
         n->info.role == ROLE_MASTER ? !unchanged(n) : !has_connected(&n->info) && !n->demoted;
     if (from_disk && n->was_master)
         return VERDICT_DEPOSED;
-    if (from_disk && n->info.role == ROLE_MASTER && !aof_member)
+    if (from_disk && n->info.role == ROLE_MASTER && !is_aof_member(n))
         return VERDICT_RESTARTED;
     if (n->info.role == ROLE_MASTER && overtaken(n))
         return VERDICT_BRANCHED;
@@ -205,6 +214,10 @@ enum verdict select_judge(const struct node *n, struct criteria criteria)
         return VERDICT_PRIORITY_ZERO;
     const enum verdict verdict = judge_data(n);
     if (verdict == VERDICT_ELIGIBLE || named)
+        return VERDICT_ELIGIBLE;
+    /* Once the recorded master has copied it, nothing is left to protect. */
+    if (g->fitness == FIT_REPLICA && select_upstream(g->master) == n &&
+        same_id(g->master->info.replid, n->info.replid) && n->info.role == ROLE_MASTER)
         return VERDICT_ELIGIBLE;
     if (select_stranger(n))
         return VERDICT_STRANGER;
@@ -237,16 +250,18 @@ const char *select_reason(enum verdict verdict)
 static bool better(const struct node *a, const struct node *b, bool data_first)
 {
     const struct node *nodes[] = {a, b};
-    int64_t keys[2][6];
+    const bool switchover = a->group->fitness == FIT_SOUND && a->group->master->down_us == 0;
+    int64_t keys[2][7];
     for (size_t i = 0; i < 2; i++) {
         const struct info *info = &nodes[i]->info;
         const bool sound = judge_data(nodes[i]) == VERDICT_ELIGIBLE;
         const enum holding holding = select_holding(nodes[i]);
         const int64_t priority = info->role == ROLE_MASTER ? 0 : -info->priority;
         const int64_t row[] = {sound,
+                               !data_first && switchover && info->link_up,
                                data_first ? 0 : priority,
                                2 * (int64_t)holding + (info->role == ROLE_MASTER && sound),
-                               holding >= HOLDS_ANCESTOR ? info->offset : info->has_keys,
+                               holding >= HOLDS_ANCESTOR ? info->offset : info->keys > 0,
                                priority,
                                nodes[i] == nodes[i]->group->master};
         memcpy(keys[i], row, sizeof row);

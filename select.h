@@ -53,9 +53,17 @@ static inline bool has_connected(const struct info *info)
     return info->role == ROLE_REPLICA && (info->link_up || info->link_down_s >= 0);
 }
 
+/* Whether it has keys and an append-only file, at the address of a member that had one. */
+static inline bool is_aof_member(const struct node *n)
+{
+    return n->had_aof && n->info.aof && n->info.keys > 0;
+}
+
 enum holding select_holding(const struct node *n);
 /* The node that a replica copies, or NULL if it is none of ours. */
 struct node *select_upstream(const struct node *n);
+/* Whether its ids tie it to the group's history, however remotely. */
+bool select_related(const struct node *n);
 /* Whether it has data that is not the group's, and so must never be overwritten. */
 bool select_stranger(const struct node *n);
 /* Whether a replica was up to date when the master last answered. */

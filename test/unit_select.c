@@ -35,7 +35,7 @@ static struct node *replica(int64_t priority, int64_t offset)
                                 .priority = priority,
                                 .master_port = MASTER_PORT,
                                 .master_host = "127.0.0.1",
-                                .has_keys = true},
+                                .keys = 1},
                        .info_asked_us = NOW_US,
                        .info_us = NOW_US};
     snprintf(n->run_id, ID_SIZE, "run%zu", node_count);
@@ -66,7 +66,7 @@ static struct node *restarted(struct node *n, enum role role, const char *replid
     set_id(n->info.replid, replid);
     n->info.role = role;
     n->info.link_down_s = -1;
-    n->info.has_keys = has_keys;
+    n->info.keys = has_keys;
     n->commands.open = true;
     return n;
 }
@@ -215,7 +215,7 @@ TEST(a_stranger_is_never_chosen_even_by_force)
     ck_assert(!select_stranger(n));
     n->foreign_replicas = true;
     ck_assert(select_stranger(n));
-    n->info.has_keys = false;
+    n->info.keys = 0;
     ck_assert(!select_stranger(n));
 }
 
@@ -228,10 +228,10 @@ TEST(a_returning_master_lacks_only_what_a_reachable_replica_has)
     n->commands.open = false;
     ck_assert(!select_master_lacks(&group));
     n->commands.open = true;
-    n->info.has_keys = false;
+    n->info.keys = 0;
     ck_assert(!select_master_lacks(&group));
 
-    n->info.has_keys = group.master->info.has_keys = true;
+    n->info.keys = group.master->info.keys = 1;
     branched(group.master, 49);
     ck_assert(select_master_lacks(&group));
     branched(group.master, 50);
