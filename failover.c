@@ -87,11 +87,13 @@ static bool master_at_hand(const struct group *g)
            link_responsive(&g->master->commands);
 }
 
-/* Samples every server that is worth waiting for, the master too unless it is down. */
+/* Samples every server that is worth waiting for, the master too unless it is down and no
+ * answer is on its way that could show otherwise. */
 static bool sample_all(struct group *g, int64_t since_us)
 {
     struct node *m = g->master;
-    const bool wanted = m->down_us == 0 || g->fitness == FIT_REPLICA;
+    const bool wanted = m->down_us == 0 || g->fitness == FIT_REPLICA ||
+                        (g->fitness == FIT_UNPROVEN && m->commands.open);
     const bool master_done =
         !wanted || monitor_sample(m, since_us, RESAMPLE_US) || !monitor_awaited(m);
     return monitor_sample_replicas(g, since_us, RESAMPLE_US) && master_done;

@@ -163,16 +163,6 @@ static bool too_old(const struct node *n)
     return known && fed_us < alive_us - 10 * MS(g->settings.down_after_ms) - MS(1000);
 }
 
-/* Whether the master is back without the data, and nobody in reach has it either. */
-static bool all_is_lost(const struct group *g)
-{
-    const struct node *n;
-    EACH (n, g->nodes)
-        if ((n == g->master || reachable(n)) && select_holding(n) >= HOLDS_ANCESTOR)
-            return false;
-    return g->fitness == FIT_REPLICA;
-}
-
 static enum verdict judge_data(const struct node *n)
 {
     const enum holding holding = select_holding(n);
@@ -192,6 +182,16 @@ static enum verdict judge_data(const struct node *n)
                       (holding == HOLDS_CURRENT && n->info.offset < n->group->history.aged.old)))
         return VERDICT_TOO_OLD;
     return too_old(n) ? VERDICT_TOO_OLD : VERDICT_ELIGIBLE;
+}
+
+/* Whether the master is a replica, and neither it nor anyone in reach has data that would do. */
+static bool all_is_lost(const struct group *g)
+{
+    const struct node *n;
+    EACH (n, g->nodes)
+        if ((n == g->master || reachable(n)) && judge_data(n) == VERDICT_ELIGIBLE)
+            return false;
+    return g->fitness == FIT_REPLICA;
 }
 
 enum verdict select_judge(const struct node *n, struct criteria criteria)

@@ -557,7 +557,6 @@ static void strike(void)
     for (int pick = sim_below(total); pick >= fault->weight; fault++)
         pick -= fault->weight;
     world.faults++;
-    world.calm_us = most(world.calm_us, world.now_us);
     COVER(fault->name);
     fault->strike();
     if (world.ambush == 0 && sim_percent(35))
@@ -622,7 +621,7 @@ static void describe_world(void)
 
 static void describe_opinions(const struct set *set)
 {
-    static const char *const fitness[] = {"unproven", "sound", "loading", "lesser", "a replica"};
+    static const char *const fitness[] = {"unproven", "sound", "loading", "lesser", "a replica, "};
     for (struct os *os = world.sentinels; os < world.sentinels + world.sentinel_count; os++) {
         const struct group *g = os->process.running ? sentinel_group(os, set) : NULL;
         for (const struct node *n = g ? g->nodes : NULL; n; n = n->next)
@@ -641,6 +640,7 @@ static void describe_opinions(const struct set *set)
 void settle(int64_t stable_us)
 {
     const int64_t bound_us = SETTLE_US + 3 * MS(world.sets->down_after_ms);
+    world.calm_us = most(world.calm_us, world.now_us);
     for (int64_t since_us = world.now_us; !world.failure;) {
         sim_run(most(world.now_us + MS(20), world.calm_us));
         const bool late = world.now_us > world.calm_us + bound_us;
@@ -670,7 +670,6 @@ void scenario_run(uint64_t seed, enum trace trace)
     if (trace != TRACE_NOTHING)
         describe_world();
     world_start();
-    world.calm_us = world.now_us;
     settle(0);
     operator_saves();
     sim_run(world.now_us + sim_spread(MS(10), sim_percent(85) ? MS(300) : SECONDS(3)));

@@ -157,7 +157,6 @@ static int run_seeds(int64_t first, const struct run *run)
 
 static int replay(int64_t seed, enum trace trace)
 {
-    setvbuf(stdout, NULL, _IOLBF, 0);
     scenario_run((uint64_t)seed, trace);
     if (world.failure)
         printf("FAIL %s: seed %lld: %s\n", world.failure, (long long)seed, world.detail);

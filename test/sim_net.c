@@ -150,6 +150,7 @@ void sim_note(const char *who, const char *format, ...)
     printf("%10.3f  %-8s ", (double)(world.now_us - START_US) / 1000, who);
     vprintf(format, args);
     putchar('\n');
+    fflush(stdout);
     va_end(args);
 }
 

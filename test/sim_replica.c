@@ -195,6 +195,7 @@ static void load_image(struct server *v, struct image image)
         COVER("full resynchronisations");
     check_overwrite(v, sim_server_at(v->upstream.port), image.data);
     drop_replicas(v);
+    v->stranger |= sim_server_at(v->upstream.port)->stranger && !v->set->master->stranger;
     v->now = image;
     v->loaded_keys = image.data != 0;
     v->replid2 = 0;
@@ -254,6 +255,8 @@ static void on_link(struct conn *conn, enum conn_event event)
     if (event == CONN_INPUT) {
         read_link(v);
     } else if (event == CONN_LOST || event == CONN_REFUSED) {
+        if (v->state == UPSTREAM_SYNCING && v->loading_us != 0)
+            come_up(v); /* it has the whole snapshot, and will finish loading that */
         const bool was_up = v->state == UPSTREAM_UP;
         hang_up(v);
         if (was_up)

@@ -3,7 +3,9 @@
 #include "sim.h"
 #include "suites.h"
 
-enum { BATCHES = 8, BATCH_SEEDS = 500, TIMINGS = 40 };
+#include <stdlib.h>
+
+enum { BATCHES = 8, BATCH_SEEDS = 500, TIMINGS = 100 };
 
 TEST_EACH(fixed_seeds_keep_every_invariant, BATCHES)
 {
@@ -42,11 +44,14 @@ static int64_t in_ms(int64_t ms)
     return world.now_us + MS(ms);
 }
 
-/* Server r[i] and sentinel s[i] share host i, and r[0] is the master. */
+/* Server r[i] and sentinel s[i] share host i, and r[0] is the master. TIMING=n in the environment
+ * prints that one's timeline. */
 static void play(struct setting setting, void (*script)(struct server *r, struct os *s))
 {
+    int64_t shown = -1;
+    str_to_int(str_of(getenv("TIMING")), 0, TIMINGS, &shown);
     for (int seed = 0; seed < TIMINGS; seed++) {
-        sim_begin((uint64_t)seed, TRACE_NOTHING);
+        sim_begin((uint64_t)seed, seed == shown ? TRACE_TIMELINE : TRACE_NOTHING);
         world_build(setting.sentinels, 1, 3, false);
         world.jitter_us = sim_spread(10, 2000);
         world.sets->quorum = setting.quorum;
@@ -188,6 +193,45 @@ static void return_while_sentinels_are_frozen(struct server *r, struct os *s)
 TEST(a_replica_that_is_just_back_is_not_taken_for_one_cut_off)
 {
     play((struct setting){3, 2, PERSIST_NOTHING}, return_while_sentinels_are_frozen);
+}
+
+static void lose_the_target_of_a_switchover(struct server *r, struct os *s)
+{
+    world.jitter_us = MS(3);
+    r->set->planned = true;
+    operator_say(&s->process, "SENTINEL FAILOVER m0 TO %s %d", sim_ip(2), r[2].process.port);
+    while (server_leads(r))
+        sim_run(world.now_us + 10);
+    crash_sentinel(s, in_ms(1), false);
+
+    settle(SECONDS(1));
+    check_end(r->set);
+}
+
+TEST(a_master_that_is_promoted_in_place_is_not_replaced_on_old_opinions)
+{
+    play((struct setting){3, 2, PERSIST_NOTHING}, lose_the_target_of_a_switchover);
+}
+
+static void point_the_master_at_its_predecessor(struct server *r, struct os *s)
+{
+    crash_server(&r[2], NEVER, false);
+    operator_say(&r->process, "SAVE");
+    wait_ms(10);
+    crash_server(&r[0], in_ms(300), false);
+    while (r->set->master == r)
+        wait_ms(1);
+    server_write(&r[1]);
+    repoint_by_hand(&r[1], &r[0]);
+    for (int i = 0; i < world.sentinel_count; i++)
+        sentinel_freeze(&s[i], in_ms(2500));
+    wait_ms(10000);
+    ck_assert(server_leads(r->set->master));
+}
+
+TEST(old_data_will_do_once_the_master_has_copied_it)
+{
+    play((struct setting){3, 2, PERSIST_RDB}, point_the_master_at_its_predecessor);
 }
 
 static void watch_a_healthy_replica(struct server *r, struct os *s)
