@@ -125,6 +125,7 @@ static bool plan_ready(struct group *g)
         const struct node *heir = plan->target;
         return monitor_sample(plan->target, plan->since_us,
                               backoff_us(s, plan->since_us, RESAMPLE_US)) &&
+               select_judge(heir, (struct criteria){.since_us = 0}) == VERDICT_ELIGIBLE &&
                select_upstream(heir) == g->master && heir->info.link_up && g->repointing_us == 0 &&
                heir->info.offset >= g->history.recent.old && master_at_hand(g) &&
                !g->master->may_not_pause;

@@ -45,13 +45,24 @@ static bool overtaken(const struct node *n)
     return false;
 }
 
+/* Whether the master may have carried the history on under an id that we never recorded. It takes
+ * a new one when it restarts from its append-only file, and again when its first replica comes. */
+static bool renames_history(const struct node *m)
+{
+    if (m->info.role != ROLE_MASTER)
+        return false;
+    return unchanged(m) ? m->info.offset == 0 && same_id(m->info.replid, m->group->history.ids[0])
+                        : is_aof_member(m);
+}
+
 enum holding select_holding(const struct node *n)
 {
     const struct group *g = n->group;
     const struct info *info = &n->info;
     const char(*ids)[ID_SIZE] = g->history.ids;
     /* What a replica got from the master is the group's, even if we never saw its id. */
-    const bool fed = has_connected(info) && select_upstream(n) == g->master && unchanged(g->master);
+    const bool follows = has_connected(info) && select_upstream(n) == g->master;
+    const bool fed = follows && unchanged(g->master);
 
     if (same_id(info->replid, ids[0]))
         return HOLDS_CURRENT;
@@ -61,9 +72,7 @@ enum holding select_holding(const struct node *n)
         return fed || !overtaken(n) ? HOLDS_SUCCESSOR : HOLDS_UNPROVEN;
     if (same_id(info->replid2, ids[1]))
         return overtaken(n) ? HOLDS_UNPROVEN : HOLDS_ANCESTOR;
-    /* A master takes a new id when its first replica comes, and that may be the last we hear. */
-    if (fed && info->keys > 0 && g->master->info.role == ROLE_MASTER &&
-        g->master->info.offset == 0 && same_id(g->master->info.replid, ids[0]))
+    if (follows && info->keys > 0 && !select_related(n) && renames_history(g->master))
         return HOLDS_SUCCESSOR;
     if ((fed && info->keys > 0) || is_aof_member(n))
         return HOLDS_UNPROVEN;

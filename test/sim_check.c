@@ -496,8 +496,9 @@ void check_pause_expired(const struct server *v)
  * settles: within the bound, every running sentinel names the same server under the same epoch and
  * is not failing over; that server is a running master and is not paused; and every other running
  * server is its replica, with the link up. Left out are a stranger, a server that RESET has made
- * all forget, and one that all keep in quarantine because its data predates a master's loss of
- * data, or comes from a snapshot that none of the last four masters would know by its id. */
+ * all forget, and one that all keep in quarantine because it feeds such a server, or its data
+ * predates a master's loss of data, or comes from a snapshot that none of the last four masters
+ * would know by its id. */
 
 static const struct node *node_of(struct os *os, const struct server *v)
 {
@@ -518,7 +519,10 @@ static bool preserved(const struct server *v)
     bool recent = v->replid2 == set->master->now.replid;
     for (size_t i = 0; i < COUNT(set->replids); i++)
         recent |= v->replid2 == set->replids[i];
-    if (!set->regressed && (recent || v->persistence != PERSIST_RDB))
+    bool feeds = false;
+    for (const struct server *other = set->servers; other < set->servers + set->size; other++)
+        feeds |= other->upstream.port == v->process.port && forgotten(other);
+    if (!set->regressed && !feeds && (recent || v->persistence != PERSIST_RDB))
         return false;
     for (struct os *os = world.sentinels; os < world.sentinels + world.sentinel_count; os++) {
         const struct node *n = os->process.running ? node_of(os, v) : NULL;
@@ -570,8 +574,9 @@ const char *check_unsettled(struct set *set)
         if (set->conduct[os->index].named != master || g->config_epoch != set->master_epoch)
             return "settles: sentinels disagree";
         const struct node *heir = g->plan.target;
-        const bool planning = g->plan.by_operator || (heir && heir->down_us == 0 &&
-                                                      heir->info.link_up && !heir->quarantined);
+        const bool planning =
+            g->plan.by_operator || (heir && heir->down_us == 0 && heir->info.link_up &&
+                                    !heir->quarantined && heir->info.priority > 0);
         if (g->attempt.stage != STAGE_IDLE || planning || g->master->down_us != 0)
             return "settles: a sentinel is not at rest";
         EACH (m, g->members)

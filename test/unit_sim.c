@@ -162,7 +162,8 @@ static void crash_twice(struct server *r, struct os *s)
     (void)s;
     crash_server(&r[0], in_ms(30), false);
     wait_ms(20);
-    freeze_server(&r[2], in_ms(1200));
+    r->sync_us = sim_spread(300, MS(600));
+    freeze_server(&r[2], in_ms(1800));
     while (r[1].state != UPSTREAM_UP)
         wait_ms(1);
     server_write(&r[0]);
@@ -203,7 +204,9 @@ static void lose_the_target_of_a_switchover(struct server *r, struct os *s)
     while (server_leads(r))
         sim_run(world.now_us + 10);
     crash_sentinel(s, in_ms(1), false);
-
+    while (r->set->master_epoch == 0 && !world.failure)
+        sim_run(world.now_us + 100);
+    freeze_server(r, in_ms(100));
     settle(SECONDS(1));
     check_end(r->set);
 }
@@ -232,6 +235,27 @@ static void point_the_master_at_its_predecessor(struct server *r, struct os *s)
 TEST(old_data_will_do_once_the_master_has_copied_it)
 {
     play((struct setting){3, 2, PERSIST_RDB}, point_the_master_at_its_predecessor);
+}
+
+static void lose_a_master_that_may_not_return_as_one(struct server *r, struct os *s)
+{
+    r[0].priority = 0;
+    r[1].priority = 150;
+    freeze_server(&r[0], in_ms(1600));
+    r->set->harmed = true;
+    while (r->set->master == r)
+        wait_ms(1);
+    wait_ms(400);
+    crash_server(&r[2], NEVER, false);
+    wait_ms(10000);
+    const int64_t epoch = s->sentinel.current_epoch;
+    wait_ms(5000);
+    ck_assert_int_eq(s->sentinel.current_epoch, epoch);
+}
+
+TEST(no_epochs_are_spent_on_a_preferred_replica_that_cannot_be_promoted)
+{
+    play((struct setting){3, 2, PERSIST_AOF}, lose_a_master_that_may_not_return_as_one);
 }
 
 static void watch_a_healthy_replica(struct server *r, struct os *s)
