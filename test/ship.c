@@ -5,11 +5,13 @@
 #include "support_mounts.h"
 
 #include <arpa/inet.h>
+#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -55,6 +57,22 @@ static void need_root(void)
     if (geteuid() != 0)
         harness_skip("only root can change the user and the root folder");
     SHELL("chmod a+x '%s'", harness_folder());
+}
+
+/* A process that changes its user or leaves its parent is not ended when a test dies, so a watcher
+ * does that. Waits until the node answers. */
+static void bind_to_test(const struct node *node)
+{
+    AWAIT(node_info_number(node, "process_id") > 0);
+    const long process = syscall(SYS_pidfd_open, node_info_number(node, "process_id"), 0);
+    struct pollfd test = {(int)syscall(SYS_pidfd_open, getpid(), 0), POLLIN, 0};
+    ck_assert(process >= 0 && test.fd >= 0);
+    if (fork() == 0) {
+        setsid();
+        poll(&test, 1, -1);
+        syscall(SYS_pidfd_send_signal, process, SIGKILL, NULL, 0);
+        _exit(0);
+    }
 }
 
 static void crash_and_lose_nothing(struct cluster *c)
@@ -148,7 +166,7 @@ static void start_jailed(struct node *node, const char *jail)
 {
     SHELL("chown " NOBODY ":" NOBODY " '%s' '%s/sentinel.conf'", jail, jail);
     node_spawn(node, ARGV("sh", "-c", jailed(jail, "/sentinel /sentinel.conf")));
-    node_await_up(node);
+    bind_to_test(node);
 }
 
 static int64_t user_of(const struct node *node)
@@ -258,7 +276,7 @@ TEST(the_dockerfiles_command_and_health_check_work_in_a_read_only_chroot)
     ck_assert_int_ne(run_shell("%s", check).status, 0);
     const char *command = textf("%s %s", docker_words("ENTRYPOINT"), docker_words("CMD"));
     node_spawn(node, ARGV("sh", "-c", jailed(jail, command)));
-    node_await_up(node);
+    bind_to_test(node);
     ck_assert_str_eq(SHELL("%s", check), "PONG\n");
     cluster_await_discovery(c);
     crash_and_lose_nothing(c);
@@ -314,7 +332,7 @@ TEST_EACH(runit_and_s6_start_restart_and_stop_it, COUNT_OF(supervisors))
         "sh", "-c", textf("%s exec env %s %s .", there, variables, supervisors[_i].supervisor)));
     char *stop = textf("%s %s .", there, supervisors[_i].stop);
     harness_defer(stop_service, stop);
-    AWAIT(ask(node, "PING")->type == REPLY_STATUS);
+    bind_to_test(node);
     AWAIT(run_shell("%s %s", there, supervisors[_i].is_ready).status == 0);
     check_service(c);
 
@@ -324,6 +342,7 @@ TEST_EACH(runit_and_s6_start_restart_and_stop_it, COUNT_OF(supervisors))
     ck_assert_int_gt(pid, 1);
     kill((pid_t)pid, SIGKILL);
     AWAIT(node_info_number(node, "process_id") > 0 && node_info_number(node, "process_id") != pid);
+    bind_to_test(node);
     ck_assert_str_eq(must(node, "SENTINEL MYID")->text, id);
     ck_assert_int_eq(named_port(node, MASTER), port);
 
@@ -357,6 +376,7 @@ TEST(openrc_starts_reloads_and_stops_it)
     harness_defer(stop_service, stop);
     /* Covered, so that OpenRC makes no real control group. */
     SHELL("mount -t tmpfs none /sys/fs/cgroup && /etc/init.d/sentinel --nodeps start");
+    bind_to_test(node);
     ck_assert_int_eq(text_number(file_text("/run/sentinel.pid")),
                      node_info_number(node, "process_id"));
     check_service(c);
