@@ -540,7 +540,9 @@ static void step_node(struct node *n)
     /* A new connection is the only way to try our credentials again. */
     if (n->refused_us > l->dialled_us && due(s, l->dialled_us + RETRY_US))
         link_close(l);
-    link_step(l, urgent && n->refused_us == 0 ? URGENT_REDIAL_US : RETRY_US);
+    /* If the master comes back empty, we must know before its replicas copy it. */
+    const int64_t redial_us = n == g->master ? URGENT_REDIAL_US / 4 : URGENT_REDIAL_US;
+    link_step(l, urgent && n->refused_us == 0 ? redial_us : RETRY_US);
     s->links_down += !l->open - n->counted_down;
     n->counted_down = !l->open;
     if (n->complaint != NULL && s->now_us > n->complaint_us + COMPLAINT_LIFE_US) {
