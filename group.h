@@ -90,7 +90,7 @@ struct view {
     bool watches;     /* it knows the group; if not, the rest is zero */
     bool agrees;      /* it names our master */
     bool disputes;    /* it names another server under our epoch */
-    bool suspects;    /* it flags its master as down */
+    bool suspects;    /* it flags its master as down, or is waiting in vain and soon may */
     enum phase phase;
     int64_t epoch, down_after_ms, quorum;
 };

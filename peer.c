@@ -11,6 +11,7 @@
 
 #define REDIAL_US MS(200)
 #define RETRY_US MS(1000)
+#define DOUBT_MS 500
 
 /* Takes the last comma-separated field off the end. */
 static struct str cut_last(struct str *text)
@@ -270,6 +271,7 @@ static void on_record(void *owner, struct reply *reply)
     struct member *m = owner;
     struct view *view = &m->draft;
     struct str state = {0}, flags = {0};
+    int64_t silent_ms = 0;
     *view = (struct view){.asked_us = reply->asked_us};
     m->draft_run_id[0] = '\0';
     for (int64_t i = 0; reply->value.type == RESP_ARRAY && i < reply->value.number; i += 2) {
@@ -278,6 +280,8 @@ static void on_record(void *owner, struct reply *reply)
             str_to_id(value, m->draft_run_id);
         else if (str_equal(key, "flags"))
             flags = value;
+        else if (str_equal(key, "last-ping-sent"))
+            str_to_int(value, 0, INT64_MAX, &silent_ms);
         else if (str_equal(key, "failover-state"))
             state = value;
         else if (str_equal(key, "down-after-milliseconds"))
@@ -287,7 +291,8 @@ static void on_record(void *owner, struct reply *reply)
         else if (str_equal(key, "quorum"))
             str_to_int(value, 0, INT64_MAX, &view->quorum);
     }
-    view->suspects = str_has(flags, "s_down");
+    view->suspects =
+        str_has(flags, "s_down") || silent_ms > least(view->down_after_ms / 2, DOUBT_MS);
     if (str_has(flags, "failover_in_progress"))
         view->phase = str_equal(state, "wait_start") ? PHASE_ELECTING
                       : str_starts(state, "reconf_") || str_starts(state, "update_")

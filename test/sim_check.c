@@ -589,14 +589,15 @@ const char *check_unsettled(struct set *set)
     return NULL;
 }
 
-/* A set must settle unless its master is gone or unfit and no replica is surely eligible. */
+/* A set must settle unless its master is gone or unfit and no replica is surely eligible. One that
+ * has copied a master which came back from a snapshot, or empty, is not. */
 bool check_recoverable(const struct set *set)
 {
     const struct server *master = set->master;
     bool eligible =
         master->process.running && server_leads(master) && !master->stranger && !master->lesser;
     for (const struct server *v = set->servers; v < set->servers + set->size; v++)
-        eligible |= (surely_eligible(v) && !forgotten(v)) ||
+        eligible |= (surely_eligible(v) && !forgotten(v) && !master->reborn) ||
                     (v == master && v->process.running && v->priority > 0 && !server_leads(v) &&
                      v->started_us < v->master_us);
     return eligible;

@@ -258,6 +258,23 @@ TEST(no_epochs_are_spent_on_a_preferred_replica_that_cannot_be_promoted)
     play((struct setting){3, 2, PERSIST_AOF}, lose_a_master_that_may_not_return_as_one);
 }
 
+static void heal_just_before_down_after(struct server *r, struct os *s)
+{
+    for (int i = 0; i < world.sentinel_count; i++)
+        operator_say(&s[i].process, "SENTINEL SET m0 down-after-milliseconds 4600");
+    wait_ms(100);
+    isolate(1U << 0, in_ms(sim_between(4300, 5100)));
+    world.faults = 1;
+    r->set->fenced = r;
+    r->set->fence_us = in_ms(4600);
+    wait_ms(8000);
+}
+
+TEST(a_fence_stands_until_the_other_side_has_heard_the_master_again)
+{
+    play((struct setting){3, 2, PERSIST_NOTHING}, heal_just_before_down_after);
+}
+
 static void watch_a_healthy_replica(struct server *r, struct os *s)
 {
     operator_say(&s->process, "SENTINEL SET m0 down-after-milliseconds 200");
