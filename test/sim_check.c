@@ -149,7 +149,9 @@ void check_turn(struct os *os)
         struct set *set = s->group_count < 10 ? &world.sets[i] : set_named(str_of(g->name));
         struct conduct *c = &set->conduct[os->index];
         struct server *named = sim_server_at(g->master->address.port);
-        if (named != c->named || g->config_epoch != c->config_epoch)
+        if (!named)
+            sim_fail("announces-promoted", "%s names no server at all", NAME(os));
+        else if (named != c->named || g->config_epoch != c->config_epoch)
             announce(os, set, named, g->config_epoch);
         c->named = named;
         rise(os, &c->config_epoch, g->config_epoch, "config epoch");
