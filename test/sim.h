@@ -299,6 +299,7 @@ const char *sim_ip(int host);
 struct server *sim_server_at(int64_t port); /* or NULL */
 struct os *sim_sentinel_at(int64_t port);   /* or NULL */
 void process_wake(struct net *p, int64_t when_us);
+void end_reset(struct end *e);
 void process_flush(struct net *p);
 void process_kill(struct net *p, bool silently);
 void process_reset(struct net *p, int percent); /* of its connections */

@@ -338,6 +338,26 @@ static void master_is_cut_off(void)
     set->fence_us = world.now_us + limit_us;
 }
 
+/* A replica, often the one with the best priority, misses the master's last writes. */
+static void master_crashes_ahead(void)
+{
+    struct set *set = any_set();
+    struct server *behind = any_replica(set), *other = any_replica(set);
+    if (other->priority != 0 && other->priority < behind->priority)
+        behind = other;
+    if (!behind->link || behind->state != UPSTREAM_UP)
+        return;
+    NOTE(behind->process.name, "LAGS");
+    struct end *link = behind->link;
+    net_set_deaf(&link->conn, true);
+    disturb(&behind->process, world.now_us);
+    writers_try(set);
+    sim_run(world.now_us + sim_spread(MS(1), MS(200)));
+    crash_server(set->master, sim_percent(30) ? NEVER : pick_end(), false);
+    if (!link->closed)
+        end_reset(link);
+}
+
 static void host_slows(void)
 {
     const int host = sim_below(world.host_count);
@@ -515,7 +535,8 @@ static const struct fault {
     const char *name;
     void (*strike)(void);
 } faults[] = {
-    {22, "fault: a master crashes", master_crashes},
+    {18, "fault: a master crashes", master_crashes},
+    {4, "fault: a master crashes ahead of a replica", master_crashes_ahead},
     {2, "fault: all masters crash", masters_crash},
     {4, "fault: a replica crashes", replica_crashes},
     {1, "fault: a whole set crashes", set_crashes},

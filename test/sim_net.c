@@ -463,17 +463,20 @@ void process_kill(struct net *p, bool silently)
     p->life++;
 }
 
+void end_reset(struct end *e)
+{
+    e->ending = true;
+    e->other->process->disturbed_us = most(e->other->process->disturbed_us, world.now_us);
+    make_ready(e);
+    transmit(e->other, SEGMENT_END);
+}
+
 void process_reset(struct net *p, int percent)
 {
     struct end *e;
-    EACH (e, p->ends) {
-        if (e->closed || !e->established || !sim_percent(percent))
-            continue;
-        e->ending = true;
-        e->other->process->disturbed_us = most(e->other->process->disturbed_us, world.now_us);
-        make_ready(e);
-        transmit(e->other, SEGMENT_END);
-    }
+    EACH (e, p->ends)
+        if (!e->closed && e->established && sim_percent(percent))
+            end_reset(e);
 }
 
 /* ---- net.h ---- */
