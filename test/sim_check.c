@@ -257,7 +257,7 @@ void check_logged(struct os *os, struct str line)
         c->demoted = NULL;
         c->odown = sentinel_group(os, set)->odown_us != 0 && c->odown;
         for (int i = 0; i < set->size; i++)
-            c->data[i] = set->servers[i].now.data;
+            c->data[i] = set->servers[i].loading_us > world.now_us ? 0 : set->servers[i].now.data;
     }
 }
 
@@ -287,7 +287,8 @@ static void check_mandate(struct os *os, struct server *v, const struct end *e)
  * lineage: the target is not a stranger, and is not empty unless the data is lost already.
  * fullest: no surely eligible replica, long undisturbed, had all that the target has and more when
  * the leader stood, and has it still. What a master wrote after it came back from a snapshot, or
- * empty, is not owed: that is the branch being abandoned. */
+ * empty, is not owed: that is the branch being abandoned. Nor is what an operator gave up by
+ * swapping the master with the target. */
 static void check_promotion(struct os *os, struct server *v)
 {
     const struct set *set = v->set;
@@ -306,7 +307,8 @@ static void check_promotion(struct os *os, struct server *v)
                  NAME(v), v->now.data, NAME(old), old->now.data);
     if (v->stranger)
         sim_fail("lineage", "%s promotes the stranger %s", NAME(os), NAME(v));
-    for (int i = 0; i < set->size; i++) {
+    const bool swapped = server_leads(v) && set->master->upstream.port == v->process.port;
+    for (int i = 0; i < set->size && !swapped; i++) {
         const struct server *other = &set->servers[i];
         const bool calm = undisturbed(&other->process, c->stood_us - QUIET_US) &&
                           undisturbed(&os->process, c->stood_us - QUIET_US);
