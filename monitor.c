@@ -18,7 +18,14 @@
 
 enum { WORDS_MAX = 8, INFO_CACHE_BYTES = 2 << 20 };
 
-enum field_type { FIELD_ID, FIELD_NUMBER, FIELD_FLAG, FIELD_HOST, FIELD_ROLE };
+enum field_type {
+    FIELD_ID,
+    FIELD_NUMBER,
+    FIELD_NUMBER_OR_NONE,
+    FIELD_FLAG,
+    FIELD_HOST,
+    FIELD_ROLE
+};
 
 static const struct field {
     const char *name;
@@ -35,14 +42,15 @@ static const struct field {
     {"master_port", FIELD_NUMBER, offsetof(struct info, master_port), NULL},
     {"master_link_status", FIELD_FLAG, offsetof(struct info, link_up), "up"},
     {"master_sync_in_progress", FIELD_FLAG, offsetof(struct info, syncing), "1"},
-    {"master_link_down_since_seconds", FIELD_NUMBER, offsetof(struct info, link_down_s), NULL},
+    {"master_link_down_since_seconds", FIELD_NUMBER_OR_NONE, offsetof(struct info, link_down_s),
+     NULL},
     {"slave_repl_offset", FIELD_NUMBER, offsetof(struct info, offset), NULL},
     {"slave_priority", FIELD_NUMBER, offsetof(struct info, priority), NULL},
     {"replica_announced", FIELD_FLAG, offsetof(struct info, unannounced), "0"},
     {"master_replid", FIELD_ID, offsetof(struct info, replid), NULL},
     {"master_replid2", FIELD_ID, offsetof(struct info, replid2), NULL},
     {"master_repl_offset", FIELD_NUMBER, offsetof(struct info, offset), NULL},
-    {"second_repl_offset", FIELD_NUMBER, offsetof(struct info, fork_offset), NULL},
+    {"second_repl_offset", FIELD_NUMBER_OR_NONE, offsetof(struct info, fork_offset), NULL},
 };
 
 static bool parse_field(struct info *out, const struct field *field, struct str value)
@@ -53,7 +61,8 @@ static bool parse_field(struct info *out, const struct field *field, struct str 
         return str_equal(value, "0000000000000000000000000000000000000000") ||
                str_to_id(value, place);
     case FIELD_NUMBER:
-        return str_to_int(value, -1, INT64_MAX / 2, place);
+    case FIELD_NUMBER_OR_NONE:
+        return str_to_int(value, field->type == FIELD_NUMBER ? 0 : -1, INT64_MAX / 2, place);
     case FIELD_FLAG:
         *(bool *)place = str_equal(value, field->yes);
         return true;
@@ -124,7 +133,7 @@ bool info_parse(struct info *out, struct str text, info_replica_fn *replica, voi
                 return false;
     }
     out->link_down_s = least(out->link_down_s, INT32_MAX);
-    return out->role != ROLE_UNKNOWN && out->run_id[0] != '\0';
+    return out->role != ROLE_UNKNOWN && out->run_id[0] != '\0' && out->master_port <= UINT16_MAX;
 }
 
 /* The first of a series is kept, as the likeliest cause of the rest. */
@@ -238,7 +247,7 @@ static void learn_from_replica(struct node *n)
         remember(n, up_to_date ? n->info_us : 0);
     const struct str host = str_of(n->info.master_host);
     if (n == g->master && up_to_date && upstream == NULL && str_is_host(host) &&
-        n->info.master_port > 0 && n->info.master_port <= UINT16_MAX)
+        n->info.master_port > 0)
         discover(g, host, (uint16_t)n->info.master_port);
 }
 

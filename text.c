@@ -102,27 +102,6 @@ void buf_free(struct buf *b)
     *b = (struct buf){0};
 }
 
-struct str buf_str(const struct buf *b)
-{
-    return (struct str){b->data != NULL ? b->data : "", b->size};
-}
-
-struct str str_of(const char *text)
-{
-    return text != NULL ? (struct str){text, strlen(text)} : (struct str){"", 0};
-}
-
-bool str_starts(struct str a, const char *start)
-{
-    size_t size = strlen(start);
-    return size == 0 || (a.size >= size && memcmp(a.data, start, size) == 0);
-}
-
-bool str_equal(struct str a, const char *b)
-{
-    return a.size == strlen(b) && (a.size == 0 || memcmp(a.data, b, a.size) == 0);
-}
-
 static int fold(char c, bool any_case)
 {
     return any_case && c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : (unsigned char)c;

@@ -6,6 +6,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define EACH(item, list) for (item = (list); item != NULL; item = item->next)
@@ -36,13 +37,9 @@ PRINTF(2, 3) void buf_printf(struct buf *b, const char *format, ...);
 PRINTF(2, 0) void buf_vprintf(struct buf *b, const char *format, va_list args);
 void buf_drop(struct buf *b, size_t leading_bytes);
 void buf_free(struct buf *b);
-struct str buf_str(const struct buf *b);
 
-struct str str_of(const char *text);              /* NULL is empty */
-bool str_equal(struct str a, const char *b);      /* exactly */
-bool str_is(struct str a, const char *b);         /* in any letter case */
-bool str_starts(struct str a, const char *start); /* exactly */
-bool str_has(struct str a, const char *part);     /* exactly */
+bool str_is(struct str a, const char *b);     /* in any letter case */
+bool str_has(struct str a, const char *part); /* exactly */
 /* Takes from `rest` what precedes the separator, or all of it, and skips the separator. */
 struct str str_cut(struct str *rest, char separator);
 /* These leave `out` alone and return false unless all of the text is what they expect. */
@@ -66,6 +63,30 @@ bool words_split(struct words *out, struct str line);
 void words_free(struct words *w);
 /* Appends a space and one word, quoted if words_split() needs that to read it back. */
 void buf_add_word(struct buf *b, struct str word);
+
+/* These are inline so that the length of a literal is counted when compiling. */
+
+static inline struct str buf_str(const struct buf *b)
+{
+    return (struct str){b->data != NULL ? b->data : "", b->size};
+}
+
+/* NULL is empty. */
+static inline struct str str_of(const char *text)
+{
+    return text != NULL ? (struct str){text, strlen(text)} : (struct str){"", 0};
+}
+
+static inline bool str_starts(struct str a, const char *start)
+{
+    size_t size = strlen(start);
+    return size == 0 || (a.size >= size && memcmp(a.data, start, size) == 0);
+}
+
+static inline bool str_equal(struct str a, const char *b)
+{
+    return a.size == strlen(b) && (a.size == 0 || memcmp(a.data, b, a.size) == 0);
+}
 
 static inline int64_t least(int64_t a, int64_t b)
 {
