@@ -612,13 +612,13 @@ static void accept_master(struct group *g, bool afresh)
     g->proven_us = m->info_asked_us;
 }
 
-/* A member that could not reach the fuller server has accepted this process. If that keeps us from
- * a quorum for long, the process stays: a group that is divided over it would never recover. */
+/* A member that could not reach the fuller server has accepted this process. If no failover comes
+ * of our doubt, the process stays: a group that is divided over it would never recover. */
 static bool overruled(struct group *g)
 {
     const struct member *m;
     const int64_t since_us = g->master->down_us + OVERRULE_US;
-    if (g->master->down_us == 0 || g->odown_us != 0 || !due(g->sentinel, since_us))
+    if (g->master->down_us == 0 || g->attempt.stage != STAGE_IDLE || !due(g->sentinel, since_us))
         return false;
     EACH (m, g->members)
         if (peer_fresh(m, m->view.asked_us, since_us) && !m->view.suspects &&

@@ -275,6 +275,24 @@ TEST(a_fence_stands_until_the_other_side_has_heard_the_master_again)
     play((struct setting){3, 2, PERSIST_NOTHING}, heal_just_before_down_after);
 }
 
+static void leave_only_a_stale_replica(struct server *r, struct os *s)
+{
+    (void)s;
+    r[2].priority = 0;
+    crash_server(&r[1], in_ms(4000), false);
+    server_write(&r[0]);
+    process_flush(&r[0].process);
+    wait_ms(10);
+    crash_server(&r[0], NEVER, false);
+    while (r->set->master == r && !world.failure)
+        wait_ms(100);
+}
+
+TEST(a_promoted_master_stays_if_only_a_replica_of_priority_0_has_more)
+{
+    play((struct setting){5, 3, PERSIST_RDB}, leave_only_a_stale_replica);
+}
+
 static void watch_a_healthy_replica(struct server *r, struct os *s)
 {
     operator_say(&s->process, "SENTINEL SET m0 down-after-milliseconds 200");
