@@ -403,7 +403,7 @@ static void serve(struct client *c, int64_t until_us)
         client_drop(c);
         return;
     }
-    c->conn->patient = c->subscriptions != NULL && !c->resp3;
+
     c->conn->wants_drained = c->conn->out.size >= (c->closing ? 1 : PAUSE_BYTES);
     /* A script may shut its end after its last request, and seeing that would cost it the reply. */
     const bool owed = c->waiting || (c->held != NULL && !c->urgent && c->conn->in.size == 0);

@@ -120,7 +120,6 @@ static bool plan_ready(struct group *g)
 {
     struct sentinel *s = g->sentinel;
     const struct plan *plan = &g->plan;
-    struct member *m;
     if (!plan->by_operator) {
         const struct node *heir = plan->target;
         return monitor_sample(plan->target, plan->since_us,
@@ -130,17 +129,12 @@ static bool plan_ready(struct group *g)
                heir->info.offset >= g->history.recent.old && master_at_hand(g) &&
                !g->master->may_not_pause;
     }
-    bool heard = sample_all(g, plan->since_us);
-    EACH (m, g->members) {
-        peer_ask(m, plan->since_us, NEVER);
-        heard &= !m->confirmed || peer_fresh(m, m->view.asked_us, plan->since_us) ||
-                 !link_responsive(&m->peer->link) || m->peer->complaint != NULL;
-    }
+    const bool sampled = sample_all(g, plan->since_us), heard = peer_ask_all(g, plan->since_us);
     /* A master that only stalls will wake and acknowledge more writes. */
     const struct link *l = &g->master->commands;
     const bool stalls = !plan->force && g->master->down_us == 0 && l->open && !link_responsive(l) &&
                         !due(s, l->waiting_us + STALL_US);
-    if (!heard || stalls)
+    if (!sampled || !heard || stalls)
         return false;
     const struct headcount count = election_headcount(g);
     const struct member *rival = election_rival(g);

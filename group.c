@@ -15,6 +15,8 @@
 #define LATE_US MS(20)
 #define STALL_US MS(250)
 
+enum { STEPS_PER_TURN = 128 }; /* then their traffic goes out, and replies come in */
+
 #define UNLINK(type, list, item)                                                                   \
     for (type **at = &(list); *at != NULL; at = &(*at)->next)                                      \
         if (*at == (item)) {                                                                       \
@@ -194,6 +196,7 @@ void group_remove(struct group *g)
     const size_t i = group_index(s, str_of(g->name));
     memmove(s->groups + i, s->groups + i + 1, (--s->group_count - i) * sizeof *s->groups);
     failover_cancel(g);
+    s->masters_down -= g->counted_down;
     while (g->members != NULL)
         member_remove(g->members);
     while (g->nodes != NULL)
@@ -317,10 +320,15 @@ static void watch(struct sentinel *s)
     EACH (p, s->peers)
         peer_step_link(p);
     int64_t next_us = s->due_us;
-    for (size_t i = 0; i < s->group_count; i++) {
-        if (s->groups[i]->wake_us <= s->now_us)
-            group_step(s->groups[i]);
-        next_us = least(next_us, s->groups[i]->wake_us);
+    size_t steps = 0;
+    for (size_t i = 0, at = s->next_group; i < s->group_count; i++, at++) {
+        at = at < s->group_count ? at : 0;
+        struct group *g = s->groups[at];
+        if (g->wake_us <= s->now_us && steps++ < STEPS_PER_TURN) {
+            group_step(g);
+            s->next_group = at + 1;
+        }
+        next_us = least(next_us, g->wake_us);
     }
     s->watch_us = least(s->watch_us, next_us);
 }

@@ -194,6 +194,7 @@ struct group {
     int64_t switched_us;  /* when we learned it */
     struct history history;
     enum fitness fitness;
+    bool counted_down;
     bool master_excused; /* down, but only refusing us, or about to lose its script */
     int64_t proven_us;   /* when we asked for the last INFO that showed it sound */
     int64_t odown_us;    /* since when the master is objectively down, or 0 */

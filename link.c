@@ -183,8 +183,10 @@ void link_step(struct link *l, int64_t redial_us)
         l->lost_us = l->silent_us = s->now_us;
     if (l->waiting_us == 0)
         l->waiting_us = s->now_us;
-    /* Many dead servers together are dialled about two thousand times a second. */
-    const int64_t pause_us = backoff_us(s, l->lost_us, most(redial_us, s->links_down * 500));
+    /* Many dead servers together are dialled about a thousand times a second. */
+    const int64_t pause_us = l->dialled_us < l->lost_us ? MS(1)
+                                                        : most(backoff_us(s, l->lost_us, redial_us),
+                                                               s->links_down * MS(1));
     if (a->ip[0] == '\0' || !due_again(s, l->dialled_us, pause_us))
         return;
     memcpy(l->dialled_ip, a->ip, IP_SIZE);

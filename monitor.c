@@ -647,7 +647,8 @@ static enum fitness judge_master(struct group *g)
             return FIT_LOADING;
         if (select_master_lacks(g) && !overruled(g))
             return FIT_LESSER;
-        if (!sampled)
+        /* A peer may know that the master has moved, and this is somebody else. */
+        if (!sampled || (m->run_id[0] != '\0' && !peer_ask_all(g, since_us)))
             return FIT_UNPROVEN;
     }
     accept_master(g, !known && !select_related(m) && !is_aof_member(m));
@@ -772,6 +773,8 @@ void monitor_step(struct group *g)
         if (n != g->master)
             set_down(n, silent(n));
     }
+    g->sentinel->masters_down += g->master->counted_down - g->counted_down;
+    g->counted_down = g->master->counted_down;
     const enum fitness before = g->fitness;
     g->fitness = judge_master(g);
     if (g->fitness == FIT_LESSER && before != FIT_LESSER)

@@ -1,6 +1,6 @@
 /* poll() costs time for every socket it is given, so sockets are kept in three tiers, and one
  * array holds them in that order. Each turn polls a prefix of it: always the busy tier, the idle
- * tier every few milliseconds and whenever we sleep, and the patient tier four times a second. */
+ * tier every few milliseconds and whenever we sleep, and the patient tier twice a second. */
 #define _GNU_SOURCE /* accept4 */
 #include "net.h"
 
@@ -20,7 +20,7 @@
 enum {
     FEW_SOCKETS = 128, /* up to this many are polled on every turn */
     IDLE_SCAN_US = 3000,
-    PATIENT_SCAN_US = 250000,
+    PATIENT_SCAN_US = 500000,
     BUSY_US = 20000, /* a client stays busy this long after its last request */
     ACCEPT_REST_US = 100000,
     ACCEPTS_PER_TURN = 64,

@@ -25,7 +25,7 @@ struct conn {
     void *owner;
     bool wants_drained;
     bool expecting; /* an answer is due: look for it on every turn */
-    bool patient;   /* among many sockets, other input may wait a quarter of a second */
+    bool patient;   /* among many sockets, other input may wait half a second */
 };
 
 /* Never fails at once: the handler hears the outcome. Output may be queued before then. */

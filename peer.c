@@ -103,9 +103,7 @@ static struct member *hello_sender(struct group *g, const struct hello *hello, b
         member_remove(squatter);
         m = member_add(g, hello->id, hello->host, hello->port);
     }
-    /* Answer at once, so that it need not wait for our next hello. */
-    if (m != NULL && vouched)
-        g->hello_us = g->sentinel->now_us;
+
     return m;
 }
 
@@ -426,6 +424,18 @@ void peer_ask(struct member *m, int64_t since_us, int64_t period_us)
         link_send(l, on_opinion, m,
                   WORDS("SENTINEL", "IS-MASTER-DOWN-BY-ADDR", address_host(&g->master->address),
                         port, epoch, standing ? s->id : "*"));
+}
+
+bool peer_ask_all(struct group *g, int64_t since_us)
+{
+    bool heard = true;
+    struct member *m;
+    EACH (m, g->members) {
+        peer_ask(m, since_us, NEVER);
+        heard &= !m->confirmed || peer_fresh(m, m->view.asked_us, since_us) ||
+                 !link_responsive(&m->peer->link) || m->peer->complaint != NULL;
+    }
+    return heard;
 }
 
 static void drop(struct member *m, const char *event)

@@ -42,6 +42,8 @@ void peer_step(struct group *g);
 /* Asks for a member's view and opinion, and for its vote while we stand or lead, unless that was
  * done at or after `since_us`; and again `period_us` after each answer. */
 void peer_ask(struct member *m, int64_t since_us, int64_t period_us);
+/* Has every member asked since `since_us`. True once none is worth waiting for. */
+bool peer_ask_all(struct group *g, int64_t since_us);
 /* Whether an answer counts: asked for at or after `since_us`, the last stall and the last change
  * of master, on the link that is open now. */
 bool peer_fresh(const struct member *m, int64_t asked_us, int64_t since_us);

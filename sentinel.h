@@ -39,8 +39,9 @@ struct sentinel {
     struct peer *peers;
     char *twin;      /* the address of another sentinel that uses our id, or NULL */
     int64_t twin_us; /* when we last heard it */
-    int64_t links_down;
-    size_t info_bytes; /* kept for INFO-CACHE */
+    int64_t links_down, masters_down; /* how many are not connected, which slows our retries */
+    size_t next_group;                /* where the next step resumes */
+    size_t info_bytes;                /* kept for INFO-CACHE */
 
     int64_t now_us; /* strictly greater for each event, so that it also orders them */
     int64_t started_us;
@@ -81,10 +82,11 @@ static inline bool due_again(struct sentinel *s, int64_t last_us, int64_t period
     return last_us == 0 || last_us / period_us != s->now_us / period_us;
 }
 
-/* How often to look at something that began at `since_us`: eagerly at first, then ever less. */
+/* How often to look at something that began at `since_us`: eagerly at first, then ever less. When
+ * many masters fail together, eagerness would only take the processor from their failovers. */
 static inline int64_t backoff_us(const struct sentinel *s, int64_t since_us, int64_t max_us)
 {
-    return least(most((s->now_us - since_us) / 4, MS(1)), max_us);
+    return least(most((s->now_us - since_us) / 4, MS(most(s->masters_down, 1))), max_us);
 }
 
 #endif
