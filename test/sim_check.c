@@ -502,7 +502,7 @@ void check_pause_expired(const struct server *v)
  * server is its replica, with the link up. Left out are a stranger, a server that RESET has made
  * all forget, and one that all keep in quarantine because it feeds such a server, or its data
  * predates a master's loss of data, or comes from a snapshot that none of the last four masters
- * would know by its id. */
+ * would know by its id, or was promoted after copying a master that had come back with new ids. */
 
 static const struct node *node_of(struct os *os, const struct server *v)
 {
@@ -527,10 +527,12 @@ static bool preserved(const struct server *v)
     bool recent = v->replid2 == set->master->now.replid;
     for (size_t i = 0; i < COUNT(set->replids); i++)
         recent |= v->replid2 == set->replids[i];
-    bool feeds = false;
-    for (const struct server *other = set->servers; other < set->servers + set->size; other++)
+    bool feeds = false, branched = false;
+    for (const struct server *other = set->servers; other < set->servers + set->size; other++) {
         feeds |= other->upstream.port == v->process.port && forgotten(other);
-    if (!set->regressed && !feeds && (recent || v->persistence != PERSIST_RDB))
+        branched |= other == v->synced_with && other->reborn && server_leads(v);
+    }
+    if (!set->regressed && !feeds && !branched && (recent || v->persistence != PERSIST_RDB))
         return false;
     for (struct os *os = world.sentinels; os < world.sentinels + world.sentinel_count; os++) {
         const struct node *n = os->process.running ? node_of(os, v) : NULL;
