@@ -6,7 +6,7 @@
 #include "link.h"
 #include "sentinel.h"
 
-enum { NODES_MAX = 128, MEMBERS_MAX = 32, HISTORY_IDS = 4 };
+enum { NODES_MAX = 128, MEMBERS_MAX = 32, HISTORY_IDS = 16 };
 
 #define RESET_BLANK_US MS(150) /* how long the lists stay empty after RESET */
 

@@ -95,7 +95,10 @@ static void write_extras(struct buf *out, const struct group *g)
     put_start(out, "#@ group", g->name);
     put_number(out, g->config_epoch);
     put_address(out, &g->master->address);
-    for (size_t i = 0; i < HISTORY_IDS; i++)
+    size_t ids = HISTORY_IDS;
+    while (ids > 0 && g->history.ids[ids - 1][0] == '\0')
+        ids--;
+    for (size_t i = 0; i < ids; i++)
         put_token(out, g->history.ids[i]);
     put(out, "\n");
     EACH (n, g->nodes) {

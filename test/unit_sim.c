@@ -16,6 +16,16 @@ TEST_EACH(fixed_seeds_keep_every_invariant, BATCHES)
     }
 }
 
+/* Rare orderings around lineage: a stranger at the old master's address, and long histories. */
+TEST(seeds_with_rare_orderings_keep_every_invariant)
+{
+    static const int seeds[] = {51790, 196697, 197653};
+    for (size_t i = 0; i < COUNT(seeds); i++) {
+        scenario_run((uint64_t)seeds[i], TRACE_NOTHING);
+        ck_assert_msg(!world.failure, "%s; see make sim SEED=%d", world.detail, seeds[i]);
+    }
+}
+
 TEST(a_seed_replays_exactly_whatever_ran_before)
 {
     uint64_t chance[TIMINGS];
