@@ -76,6 +76,8 @@ struct peer {
     char id[ID_SIZE];
     size_t users;
     int64_t ping_period_us;
+    char named_host[HOST_BYTES_MAX + 1]; /* the master in the record that it sent last */
+    int64_t named_port;
     char *complaint; /* why it is not verified, or NULL */
     bool verified;   /* it has given its announced id on the open connection */
     bool vouched;    /* saved: configured, or heard through a server or with our password */

@@ -264,6 +264,11 @@ static struct str record_field(struct str record, int64_t size, const char *name
     return str_of("");
 }
 
+static void take_host(struct peer *p, struct str host)
+{
+    snprintf(p->named_host, sizeof p->named_host, "%.*s", (int)host.size, host.data);
+}
+
 static void on_record(void *owner, struct reply *reply)
 {
     struct member *m = owner;
@@ -271,10 +276,15 @@ static void on_record(void *owner, struct reply *reply)
     struct str state = {0}, flags = {0};
     int64_t silent_ms = 0;
     *view = (struct view){.asked_us = reply->asked_us};
-    m->draft_run_id[0] = '\0';
+    m->draft_run_id[0] = m->peer->named_host[0] = '\0';
+    m->peer->named_port = 0;
     for (int64_t i = 0; reply->value.type == RESP_ARRAY && i < reply->value.number; i += 2) {
         const struct str key = resp_next(&reply->rest).text, value = resp_next(&reply->rest).text;
-        if (str_equal(key, "runid"))
+        if (str_equal(key, "ip"))
+            take_host(m->peer, value);
+        else if (str_equal(key, "port"))
+            str_to_int(value, 1, UINT16_MAX, &m->peer->named_port);
+        else if (str_equal(key, "runid"))
             str_to_id(value, m->draft_run_id);
         else if (str_equal(key, "flags"))
             flags = value;
@@ -333,12 +343,12 @@ static void compare_settings(struct member *m)
 
 /* Unvoted failovers can give one epoch two masters. We yield to the one that is up, then to the one
  * that more sentinels name, then to the lesser address, so that all choose alike. */
-static bool outranked(const struct member *rival, const struct node *theirs)
+static bool outranked(const struct member *rival)
 {
     const struct group *g = rival->group;
     const struct member *m;
     int64_t lead = -1;
-    if (theirs == NULL || g->config_epoch == 0)
+    if (g->config_epoch == 0)
         return false;
     if (rival->view.suspects != (g->master->down_us != 0))
         return !rival->view.suspects;
@@ -348,22 +358,26 @@ static bool outranked(const struct member *rival, const struct node *theirs)
         else if (m->confirmed && link_responsive(&m->peer->link))
             return false;
     }
-    const int order = strcmp(theirs->address.ip, g->master->address.ip);
+    const int order = strcmp(rival->peer->named_host, address_host(&g->master->address));
     if (lead != 0)
         return lead > 0;
-    return order != 0 ? order < 0 : theirs->address.port < g->master->address.port;
+    return order != 0 ? order < 0 : rival->peer->named_port < g->master->address.port;
 }
 
-/* While it fails over, stock pairs the new epoch with the old address in its record. The address
- * read after it is never the older of the two. */
+/* While it repoints replicas, stock pairs the new epoch with the old address in its record, so the
+ * address is then taken from this later reply. At other times that could be a later epoch's. */
 static void on_address(void *owner, struct reply *reply)
 {
     struct member *m = owner;
     struct group *g = m->group;
-    const struct str host = resp_next(&reply->rest).text;
-    int64_t port = 0;
-    if (!str_to_int(resp_next(&reply->rest).text, 1, UINT16_MAX, &port) || !str_is_host(host) ||
-        !m->draft.watches)
+    struct peer *p = m->peer;
+    if (m->draft.phase == PHASE_REPOINTING) {
+        take_host(p, resp_next(&reply->rest).text);
+        str_to_int(resp_next(&reply->rest).text, 1, UINT16_MAX, &p->named_port);
+    }
+    const struct str host = str_of(p->named_host);
+    const int64_t port = p->named_port;
+    if (port == 0 || !str_is_host(host) || !m->draft.watches)
         m->draft = (struct view){.asked_us = reply->asked_us};
     if (m->draft.phase != m->view.phase)
         m->phase_us = g->sentinel->now_us;
@@ -374,7 +388,7 @@ static void on_address(void *owner, struct reply *reply)
     m->view.agrees = node_find(g, host, port) == g->master || same_id(m->draft_run_id, run_id);
     m->view.disputes = m->view.watches && !m->view.agrees && m->view.epoch == g->config_epoch &&
                        m->view.phase == PHASE_IDLE;
-    if (m->view.disputes && outranked(m, node_find(g, host, port)))
+    if (m->view.disputes && outranked(m))
         follow(m, host, (uint16_t)port);
     compare_settings(m);
     group_wake(g);

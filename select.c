@@ -163,10 +163,14 @@ static bool too_old(const struct node *n)
     const struct group *g = n->group;
     const struct node *other;
     int64_t alive_us = g->history.alive_us;
-    EACH (other, g->nodes)
-        if (reachable(other) && other->info.role == ROLE_REPLICA &&
+    EACH (other, g->nodes) {
+        /* A replica can go on believing in its link for a minute after the master has gone. */
+        const bool deluded = other->info.link_up &&
+                             (g->master->commands.refused || other->info.offset <= n->info.offset);
+        if (reachable(other) && other->info.role == ROLE_REPLICA && !deluded &&
             select_holding(other) >= HOLDS_CURRENT)
             alive_us = most(alive_us, fed_until_us(other));
+    }
     const int64_t fed_us = fed_until_us(n);
     const bool known = fed_us != 0 || has_connected(&n->info);
     return known && fed_us < alive_us - 10 * MS(g->settings.down_after_ms) - MS(1000);

@@ -522,7 +522,7 @@ static bool preserved(const struct server *v)
     const struct set *set = v->set;
     const struct server *source = sim_server_at(v->upstream.port);
     if (v->state == UPSTREAM_UP && source != set->master && server_leads(source) &&
-        preserved(source))
+        (preserved(source) || forgotten(source)))
         return true; /* it is a copy of one */
     bool recent = v->replid2 == set->master->now.replid;
     for (size_t i = 0; i < COUNT(set->replids); i++)
