@@ -276,7 +276,14 @@ void group_switch(struct group *g, struct node *master, int64_t epoch, bool led)
         return;
 
     g->master = master;
-    old->was_master = true;
+    /* What we took for the master while the others moved on may have been anybody's server. */
+    old->was_master = led || !g->history.unshared;
+    if (!old->was_master) {
+        g->history = (struct history){0};
+        old->run_id[0] = '\0';
+        old->had_aof = false;
+    }
+    g->history.unshared = false;
     /* The leader chose a process that we had seen before we voted, whatever it holds. */
     if (master->info_us != 0 &&
         (led || (g->vote_epoch == epoch && master->rebooted_us < g->voted_us)))

@@ -130,6 +130,7 @@ struct history {
     int64_t offset;                 /* the master's, when last seen */
     struct mark recent, aged;       /* spans: 2 s, and 10 x down-after */
     int64_t alive_us;               /* when a sound master last answered */
+    bool unshared; /* begun afresh with a restarted master that no peer has yet named */
 };
 
 /* Whether the process at the master's address deserves to be the master. */

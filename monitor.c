@@ -598,6 +598,7 @@ static void accept_master(struct group *g, bool afresh)
     struct history *h = &g->history;
     if (afresh) {
         memset(h->ids, 0, sizeof h->ids);
+        h->unshared = m->run_id[0] != '\0' && g->members != NULL;
         EACH (n, g->nodes)
             n->was_master = n->had_aof = false;
     }

@@ -386,6 +386,7 @@ static void on_address(void *owner, struct reply *reply)
         follow(m, host, (uint16_t)port);
     const char *run_id = g->master->info.run_id;
     m->view.agrees = node_find(g, host, port) == g->master || same_id(m->draft_run_id, run_id);
+    g->history.unshared &= !same_id(m->draft_run_id, run_id);
     m->view.disputes = m->view.watches && !m->view.agrees && m->view.epoch == g->config_epoch &&
                        m->view.phase == PHASE_IDLE;
     if (m->view.disputes && outranked(m))

@@ -201,9 +201,11 @@ static enum verdict judge_data(const struct node *n)
 static bool all_is_lost(const struct group *g)
 {
     const struct node *n;
-    EACH (n, g->nodes)
-        if ((n == g->master || reachable(n)) && judge_data(n) == VERDICT_ELIGIBLE)
+    EACH (n, g->nodes) {
+        const bool copy = same_id(n->info.replid, g->master->info.replid) && n->info.priority == 0;
+        if ((n == g->master || (reachable(n) && !copy)) && judge_data(n) == VERDICT_ELIGIBLE)
             return false;
+    }
     return g->fitness == FIT_REPLICA;
 }
 

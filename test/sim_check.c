@@ -284,11 +284,11 @@ static void check_mandate(struct os *os, struct server *v, const struct end *e)
 /* quorum: a promotion that is not part of a switchover follows +odown.
  * switchover-loss: in a switchover without FORCE, the old master is no master any more and the
  * target has every write that it took, unless one of them has been struck since the leader stood.
- * lineage: the target is not a stranger, and is not empty unless the data is lost already.
- * fullest: no surely eligible replica, long undisturbed, had all that the target has and more when
- * the leader stood, and has it still. What a master wrote after it came back from a snapshot, or
- * empty, is not owed: that is the branch being abandoned. Nor is what an operator gave up by
- * swapping the master with the target. */
+ * lineage: the target is not a stranger, unless the master has made itself its copy; and is not
+ * empty unless the data is lost already. fullest: no surely eligible replica, long undisturbed, had
+ * all that the target has and more when the leader stood, and has it still. What a master wrote
+ * after it came back from a snapshot, or empty, is not owed: that is the branch being abandoned.
+ * Nor is what an operator gave up by swapping the master with the target. */
 static void check_promotion(struct os *os, struct server *v)
 {
     const struct set *set = v->set;
@@ -305,9 +305,9 @@ static void check_promotion(struct os *os, struct server *v)
         (server_leads(old) || !data_includes(v->now.data, old->now.data)))
         sim_fail("switchover-loss", "%s promotes %s at write %d while %s is at %d", NAME(os),
                  NAME(v), v->now.data, NAME(old), old->now.data);
-    if (v->stranger)
-        sim_fail("lineage", "%s promotes the stranger %s", NAME(os), NAME(v));
     const bool swapped = server_leads(v) && set->master->upstream.port == v->process.port;
+    if (v->stranger && !(swapped && set->master->now.replid == v->now.replid))
+        sim_fail("lineage", "%s promotes the stranger %s", NAME(os), NAME(v));
     for (int i = 0; i < set->size && !swapped; i++) {
         const struct server *other = &set->servers[i];
         const bool calm = undisturbed(&other->process, c->stood_us - QUIET_US) &&
@@ -500,9 +500,10 @@ void check_pause_expired(const struct server *v)
  * settles: within the bound, every running sentinel names the same server under the same epoch and
  * is not failing over; that server is a running master and is not paused; and every other running
  * server is its replica, with the link up. Left out are a stranger, a server that RESET has made
- * all forget, and one that all keep in quarantine because it feeds such a server, or its data
- * predates a master's loss of data, or comes from a snapshot that none of the last four masters
- * would know by its id, or was promoted after copying a master that had come back with new ids. */
+ * all forget, and one that all keep in quarantine because RESET took what identified it, or its
+ * data predates a master's loss of data, or comes from a snapshot that none of the last four
+ * masters would know by its id, or was promoted after copying a master that had come back with new
+ * ids. */
 
 static const struct node *node_of(struct os *os, const struct server *v)
 {
@@ -527,12 +528,8 @@ static bool preserved(const struct server *v)
     bool recent = v->replid2 == set->master->now.replid;
     for (size_t i = 0; i < COUNT(set->replids); i++)
         recent |= v->replid2 == set->replids[i];
-    bool feeds = false, branched = false;
-    for (const struct server *other = set->servers; other < set->servers + set->size; other++) {
-        feeds |= other->upstream.port == v->process.port && forgotten(other);
-        branched |= other == v->synced_with && other->reborn && server_leads(v);
-    }
-    if (!set->regressed && !feeds && !branched && (recent || v->persistence != PERSIST_RDB))
+    const bool branched = v->synced_with && v->synced_with->reborn && server_leads(v);
+    if (!set->regressed && !world.reset && !branched && (recent || v->persistence != PERSIST_RDB))
         return false;
     for (struct os *os = world.sentinels; os < world.sentinels + world.sentinel_count; os++) {
         const struct node *n = os->process.running ? node_of(os, v) : NULL;
