@@ -235,6 +235,17 @@ static void remember(struct node *n, int64_t synced_us)
     n->synced_us = most(n->synced_us, synced_us);
 }
 
+static void push_id(struct history *h, const char *id)
+{
+    if (id[0] == '\0' || same_id(id, h->ids[0]))
+        return;
+    size_t kept = 1;
+    while (kept < HISTORY_IDS - 1 && !same_id(id, h->ids[kept]))
+        kept++;
+    memmove(h->ids[1], h->ids[0], kept * sizeof h->ids[0]);
+    memcpy(h->ids[0], id, ID_SIZE);
+}
+
 static void learn_from_replica(struct node *n)
 {
     struct group *g = n->group;
@@ -242,6 +253,10 @@ static void learn_from_replica(struct node *n)
     const struct node *upstream = select_upstream(n);
     if (id[0] == '\0' && has_connected(&n->info) && (n == g->master || upstream == g->master))
         memcpy(id, n->info.replid, ID_SIZE);
+    /* A master that has stepped down and copied no one holds the history, under whatever id. */
+    if (n == g->master && n->demoted && !has_connected(&n->info) &&
+        same_id(n->run_id, n->info.run_id))
+        push_id(&g->history, n->info.replid);
     const bool up_to_date = n->info.link_up && same_id(n->info.replid, id);
     if (!select_stranger(n))
         remember(n, up_to_date ? n->info_us : 0);
@@ -577,17 +592,6 @@ static void step_node(struct node *n)
     if ((n->may_not_pause || n->may_not_replicate) &&
         due_again(s, n->probed_us, n->may_not_replicate ? RETRY_US : MS(s->tuning.info_ms)))
         monitor_probe_rights(n);
-}
-
-static void push_id(struct history *h, const char *id)
-{
-    if (id[0] == '\0' || same_id(id, h->ids[0]))
-        return;
-    size_t kept = 1;
-    while (kept < HISTORY_IDS - 1 && !same_id(id, h->ids[kept]))
-        kept++;
-    memmove(h->ids[1], h->ids[0], kept * sizeof h->ids[0]);
-    memcpy(h->ids[0], id, ID_SIZE);
 }
 
 /* Takes the master's data as the group's history. If `afresh`, the old history has ended, and

@@ -50,7 +50,7 @@ static bool overtaken(const struct node *n)
 static bool renames_history(const struct node *m)
 {
     if (m->info.role != ROLE_MASTER)
-        return false;
+        return m->info.role == ROLE_UNKNOWN && m->had_aof;
     return unchanged(m) ? m->info.offset == 0 && same_id(m->info.replid, m->group->history.ids[0])
                         : is_aof_member(m);
 }

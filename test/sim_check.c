@@ -306,7 +306,9 @@ static void check_promotion(struct os *os, struct server *v)
         sim_fail("switchover-loss", "%s promotes %s at write %d while %s is at %d", NAME(os),
                  NAME(v), v->now.data, NAME(old), old->now.data);
     const bool swapped = server_leads(v) && set->master->upstream.port == v->process.port;
-    if (v->stranger && !(swapped && set->master->now.replid == v->now.replid))
+    for (int i = 0; swapped && set->master->now.replid == v->now.replid && i < set->size; i++)
+        v->set->servers[i].stranger &= set->servers[i].now.replid != v->now.replid;
+    if (v->stranger)
         sim_fail("lineage", "%s promotes the stranger %s", NAME(os), NAME(v));
     for (int i = 0; i < set->size && !swapped; i++) {
         const struct server *other = &set->servers[i];
@@ -325,8 +327,9 @@ static void check_promotion(struct os *os, struct server *v)
 }
 
 /* consent: a server is made a replica only of the master that a majority has freshly named.
- * overwrites: never a stranger; and never a server, undisturbed since the master came back with
- * less, that has all the master has and more, and could be promoted. */
+ * overwrites: never a stranger, unless Redis 6.2 makes it look like the former master whose address
+ * it has; and never a server, undisturbed since the master came back with less, that has all the
+ * master has and more, and could be promoted. */
 static void check_repointing(struct os *os, struct server *v, const struct server *upstream)
 {
     const struct conduct *c = &v->set->conduct[os->index];
@@ -336,7 +339,10 @@ static void check_repointing(struct os *os, struct server *v, const struct serve
     if (consenting < majority(os, v->set) && !c->unvoted)
         sim_fail("consent", "%s points %s at %s with %lld behind it", NAME(os), NAME(v),
                  NAME(upstream), (long long)consenting);
-    if (v->stranger && v->process.running && v->started_us < world.now_us - FRESH_US)
+    const struct node *n =
+        node_find(sentinel_group(os, v->set), str_of(sim_ip(v->process.host)), v->process.port);
+    const bool lookalike = n->was_master && n->info.loaded_keys == 0;
+    if (v->stranger && !lookalike && v->process.running && v->started_us < world.now_us - FRESH_US)
         sim_fail("overwrites", "%s makes the stranger %s a replica", NAME(os), NAME(v));
     if (upstream->lesser && upstream->process.running && v->now.data != upstream->now.data &&
         v->steady && data_includes(v->now.data, upstream->now.data) &&
@@ -500,10 +506,9 @@ void check_pause_expired(const struct server *v)
  * settles: within the bound, every running sentinel names the same server under the same epoch and
  * is not failing over; that server is a running master and is not paused; and every other running
  * server is its replica, with the link up. Left out are a stranger, a server that RESET has made
- * all forget, and one that all keep in quarantine because RESET took what identified it, or its
- * data predates a master's loss of data, or comes from a snapshot that none of the last four
- * masters would know by its id, or was promoted after copying a master that had come back with new
- * ids. */
+ * all forget, and one that all keep in quarantine because nothing ties it to the group any more:
+ * RESET took what identified it, a master lost its data or its ids in a restart, or its own ids
+ * are none of the last four masters'. */
 
 static const struct node *node_of(struct os *os, const struct server *v)
 {
@@ -528,8 +533,10 @@ static bool preserved(const struct server *v)
     bool recent = v->replid2 == set->master->now.replid;
     for (size_t i = 0; i < COUNT(set->replids); i++)
         recent |= v->replid2 == set->replids[i];
-    const bool branched = v->synced_with && v->synced_with->reborn && server_leads(v);
-    if (!set->regressed && !world.reset && !branched && (recent || v->persistence != PERSIST_RDB))
+    const bool branched =
+        set->master->reborn || (v->synced_with && v->synced_with->reborn && server_leads(v));
+    if (!set->regressed && !world.reset && !branched &&
+        (recent || (v->persistence != PERSIST_RDB && v->replid2 == 0)))
         return false;
     for (struct os *os = world.sentinels; os < world.sentinels + world.sentinel_count; os++) {
         const struct node *n = os->process.running ? node_of(os, v) : NULL;
@@ -548,6 +555,7 @@ static void forget_void_epochs(struct set *set)
             (!latest || set->conduct[i].config_epoch > latest->config_epoch))
             latest = &set->conduct[i];
     if (latest) {
+        set->regressed |= set->master != latest->named;
         set->master = latest->named;
         set->master_epoch = latest->config_epoch;
     }

@@ -244,6 +244,13 @@ static struct tally audit(const struct episode *episode, const struct node *mast
 /* Settled means that writes flow again, and that the same master stands before and after. */
 static struct node *converge(const struct episode *episode)
 {
+    /* After a cut heals, TCP can keep the master silent for long enough to be replaced. */
+    const double healed_ms = clock_ms();
+    for (int i = 0; i < MEMBERS; i++) {
+        const struct node *sentinel = episode->cluster->sentinel[i];
+        AWAIT((double)text_number(master_field(sentinel, MASTER, "last-ok-ping-reply")) + 10 <
+              clock_ms() - healed_ms);
+    }
     for (;;) {
         struct node *master = NULL;
         AWAIT((master = cluster_settled(episode->cluster, 0)));
