@@ -197,10 +197,14 @@ void group_remove(struct group *g)
     memmove(s->groups + i, s->groups + i + 1, (--s->group_count - i) * sizeof *s->groups);
     failover_cancel(g);
     s->masters_down -= g->counted_down;
-    while (g->members != NULL)
-        member_remove(g->members);
-    while (g->nodes != NULL)
-        node_remove(g->nodes);
+    for (struct member *m = g->members, *next; m != NULL; m = next) {
+        next = m->next;
+        member_remove(m);
+    }
+    for (struct node *n = g->nodes, *next; n != NULL; n = next) {
+        next = n->next;
+        node_remove(n);
+    }
     config_free_group(g);
     free(g->name);
     free(g);

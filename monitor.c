@@ -253,9 +253,8 @@ static void learn_from_replica(struct node *n)
     const struct node *upstream = select_upstream(n);
     if (id[0] == '\0' && has_connected(&n->info) && (n == g->master || upstream == g->master))
         memcpy(id, n->info.replid, ID_SIZE);
-    /* A master that has stepped down and copied no one holds the history, under whatever id. */
-    if (n == g->master && n->demoted && !has_connected(&n->info) &&
-        same_id(n->run_id, n->info.run_id))
+    /* A master that a switchover has told to copy no one holds the history, under whatever id. */
+    if (n == g->master && n->info.master_port == 0 && same_id(n->run_id, n->info.run_id))
         push_id(&g->history, n->info.replid);
     const bool up_to_date = n->info.link_up && same_id(n->info.replid, id);
     if (!select_stranger(n))

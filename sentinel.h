@@ -78,6 +78,7 @@ static inline bool due(struct sentinel *s, int64_t when_us)
 /* due() for periodic work. Periods start at multiples of their length, so traffic is batched. */
 static inline bool due_again(struct sentinel *s, int64_t last_us, int64_t period_us)
 {
+    period_us = most(period_us, 1);
     due(s, (s->now_us / period_us + 1) * period_us);
     return last_us == 0 || last_us / period_us != s->now_us / period_us;
 }
