@@ -1,10 +1,12 @@
 /* Everything else that users call: how long one call takes, and how much later the first write
  * comes when a master crashes while every sentinel is flooded with that call.
  * Calls that change a master are aimed at a spare one, never at the one that is to fail. */
+#define _GNU_SOURCE /* sched_setaffinity */
 #include "bench.h"
 
 #include <poll.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -127,10 +129,23 @@ static void begin_calling(struct caller *caller, const struct stage *stage, int 
     caller->conn = open_or_fail(caller, caller->sentinel->port);
 }
 
+/* Whether the scheduler puts caller and sentinel on one core makes a threefold difference to a
+ * short call, so both sides are timed on one. */
+static void confine(const struct stage *stage, const cpu_set_t *cores)
+{
+    sched_setaffinity(0, sizeof *cores, cores);
+    sched_setaffinity(stage->cluster->sentinel[0]->pid, sizeof *cores, cores);
+}
+
 static void time_call(const struct stage *stage, const struct call *call)
 {
     struct caller caller;
     struct samples times = {0};
+    cpu_set_t all, one;
+    sched_getaffinity(0, sizeof all, &all);
+    CPU_ZERO(&one);
+    CPU_SET((size_t)sched_getcpu(), &one);
+    confine(stage, &one);
     begin_calling(&caller, stage, 0, call);
     const double end_ms = clock_ms() + TIMING_MS;
     while (times.count < TIMINGS_MIN || (times.count < SAMPLES_MAX && clock_ms() < end_ms)) {
@@ -141,6 +156,7 @@ static void time_call(const struct stage *stage, const struct call *call)
             exchange(caller.conn, call->undo);
     }
     conn_close(caller.conn);
+    confine(stage, &all);
     report(call->label, percentile(&times, 50), "ms",
            TARGET(is_ours_alone(call) ? NO_TARGET : AT_MOST_OF_STOCK, 1));
 }
