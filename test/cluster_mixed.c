@@ -4,6 +4,9 @@
 
 #include <string.h>
 
+/* Stock can take a second to connect to a new master, and counts that as silence. */
+#define STEADY .down_after_ms = 2000
+
 /* Sentinel 0 is stock and sentinel 2 is ours in both. */
 enum { ONE_OURS = 3, TWO_OURS = 1, STOCK_ONE = 0, OUR_ONE = 2 };
 
@@ -13,7 +16,7 @@ static void fail_over_mixed(int variant, enum fault fault)
     const bool two_ours = variant % 2;
     const bool ours_leads = variant / 2 % 2;
     const bool passwords = variant / 4;
-    struct cluster *c = CLUSTER(.stock = two_ours ? TWO_OURS : ONE_OURS,
+    struct cluster *c = CLUSTER(STEADY, .stock = two_ours ? TWO_OURS : ONE_OURS,
                                 .sentinel_password = passwords ? "between sentinels" : NULL,
                                 .server_password = passwords ? "toward-servers" : NULL);
     const struct node *promoted =
@@ -41,7 +44,8 @@ TEST_EACH(a_mixed_group_does_a_planned_failover, 8)
 
 TEST_EACH(a_mixed_group_fails_over_when_any_may_lead, 2)
 {
-    struct cluster *c = CLUSTER(.stock = _i ? TWO_OURS : ONE_OURS, .failover_timeout_ms = 5000);
+    struct cluster *c =
+        CLUSTER(STEADY, .stock = _i ? TWO_OURS : ONE_OURS, .failover_timeout_ms = 5000);
     node_kill(c->server[0]);
     cluster_await_failover(c, 0, c->server[0]);
     node_start(c->server[0]);
@@ -50,11 +54,11 @@ TEST_EACH(a_mixed_group_fails_over_when_any_may_lead, 2)
 
 TEST_EACH(a_mixed_group_logs_in_as_a_named_user, 2)
 {
-    struct cluster *c =
-        CLUSTER_NEW(.stock = ONE_OURS, .sentinel_config = "user default off\n"
-                                                          "user peer on >secret allchannels +@all\n"
-                                                          "sentinel sentinel-user peer\n"
-                                                          "sentinel sentinel-pass secret");
+    struct cluster *c = CLUSTER_NEW(STEADY, .stock = ONE_OURS,
+                                    .sentinel_config = "user default off\n"
+                                                       "user peer on >secret allchannels +@all\n"
+                                                       "sentinel sentinel-user peer\n"
+                                                       "sentinel sentinel-pass secret");
     for (int i = 0; i < c->sentinels; i++) {
         c->sentinel[i]->user = "peer";
         c->sentinel[i]->password = "secret";
@@ -66,7 +70,7 @@ TEST_EACH(a_mixed_group_logs_in_as_a_named_user, 2)
 TEST(a_live_stock_leader_is_given_time_to_finish)
 {
     enum { LONGER_THAN_A_TAKEOVER_MS = 7000 };
-    struct cluster *c = CLUSTER(.stock = TWO_OURS);
+    struct cluster *c = CLUSTER(STEADY, .stock = TWO_OURS);
     struct node *leader = c->sentinel[STOCK_ONE];
     struct watch *stock = watch_start(leader);
     struct watch *ours[] = {watch_start(c->sentinel[1]), watch_start(c->sentinel[2])};
@@ -95,7 +99,7 @@ TEST(a_live_stock_leader_is_given_time_to_finish)
 
 TEST_EACH(a_rolling_upgrade_and_rollback_keeps_id_epochs_and_master, 2)
 {
-    struct cluster *c = CLUSTER(.stock = ALL_STOCK, .replicas = 3,
+    struct cluster *c = CLUSTER(STEADY, .stock = ALL_STOCK, .replicas = 3,
                                 .sentinel_password = _i ? "between sentinels" : NULL,
                                 .server_password = _i ? "toward-servers" : NULL);
     mixed_fail_over(c, c->sentinel[0], FAULT_CRASH);
@@ -107,7 +111,7 @@ TEST_EACH(a_rolling_upgrade_and_rollback_keeps_id_epochs_and_master, 2)
 
 TEST(a_stock_peer_with_another_down_after_is_reported)
 {
-    struct cluster *c = CLUSTER(.stock = TWO_OURS);
+    struct cluster *c = CLUSTER(STEADY, .stock = TWO_OURS);
     const struct node *peer = c->sentinel[STOCK_ONE];
     struct watch *events = watch_start(c->sentinel[OUR_ONE]);
     ck_assert(!text_has(node_log(c->sentinel[OUR_ONE]), "+config-mismatch"));

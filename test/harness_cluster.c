@@ -382,16 +382,40 @@ struct node *cluster_settled(const struct cluster *cluster, int group)
     return master;
 }
 
-struct node *cluster_await_settled(const struct cluster *cluster, int group)
+enum { SETTLE_ROUNDS = 20 };
+
+/* Whether every live replica has reached that offset. */
+static bool has_flowed(const struct cluster *cluster, const struct node *master, int64_t offset)
 {
-    struct node *master = NULL;
-    WHILE_NOT (AWAIT_LIMIT_MS, (master = cluster_settled(cluster, group)))
-        harness_fail("%s did not settle on one master, named and followed by all",
-                     group_name(group));
     for (int i = 0; i < cluster->servers; i++) {
         struct node *server = cluster->server[i];
-        if (server->group == group && server != master && is_live(server))
-            server_await_sync(server, master);
+        if (server->group == master->group && server != master && is_live(server) &&
+            node_info_number(server, "slave_repl_offset") < offset)
+            return false;
     }
-    return master;
+    return true;
+}
+
+/* A failover that was already under way may move the master again, and the wait then starts over.
+ */
+struct node *cluster_await_settled(const struct cluster *cluster, int group)
+{
+    for (int round = 0; round < SETTLE_ROUNDS; round++) {
+        struct node *master = NULL;
+        WHILE_NOT (AWAIT_LIMIT_MS, (master = cluster_settled(cluster, group)))
+            harness_fail("%s did not settle on one master, named and followed by all",
+                         group_name(group));
+        if (has_flowed(cluster, master, INT64_MAX))
+            return master; /* it has no live replica */
+        /* A link is up before the stream flows. A message that changes no key shows that it does.
+         */
+        ask(master, "PUBLISH harness sync");
+        const int64_t offset = node_info_number(master, "master_repl_offset");
+        WHILE_NOT (AWAIT_LIMIT_MS,
+                   has_flowed(cluster, master, offset) || cluster_settled(cluster, group) != master)
+            harness_fail("the replicas do not catch up with %s", master->name);
+        if (has_flowed(cluster, master, offset) && cluster_settled(cluster, group) == master)
+            return master;
+    }
+    harness_fail("%s keeps changing its master", group_name(group));
 }

@@ -69,7 +69,7 @@ TEST_EACH(each_version_is_a_peer_as_leader_and_as_voter, FLAVOURS * 2)
     /* With only two, each leader needs the vote of the other kind. */
     struct cluster *c =
         CLUSTER(.server_program = program(_i), .stock_program = program(_i), .sentinels = 2,
-                .stock = 1, .sentinel_password = "between sentinels");
+                .stock = 1, .down_after_ms = 2000, .sentinel_password = "between sentinels");
     const int first = _i / FLAVOURS;
     mixed_fail_over(c, c->sentinel[first], FAULT_CRASH);
     mixed_fail_over(c, c->sentinel[1 - first], FAULT_CRASH);
@@ -79,7 +79,7 @@ TEST_EACH(files_pass_between_each_version_and_us, FLAVOURS)
 {
     struct cluster *c =
         CLUSTER(.server_program = program(_i), .stock_program = program(_i), .stock = ALL_STOCK,
-                .replicas = 3, .sentinel_password = "between sentinels",
+                .down_after_ms = 2000, .replicas = 3, .sentinel_password = "between sentinels",
                 .server_password = "toward-servers", .failover_timeout_ms = 20000,
                 .sentinel_config = "user reader on >word resetchannels &+sdown +ping",
                 .master_config = "parallel-syncs 2\nrename-command SHUTDOWN HALT");
