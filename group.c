@@ -335,7 +335,11 @@ static void watch(struct sentinel *s)
     for (size_t i = 0, at = s->next_group; i < s->group_count; i++, at++) {
         at = at < s->group_count ? at : 0;
         struct group *g = s->groups[at];
-        if (g->wake_us <= s->now_us && steps++ < STEPS_PER_TURN) {
+        if (g->wake_us <= s->now_us && steps++ == STEPS_PER_TURN) {
+            next_us = s->now_us;
+            break;
+        }
+        if (g->wake_us <= s->now_us) {
             group_step(g);
             s->next_group = at + 1;
         }
