@@ -14,6 +14,7 @@ enum {
     PAUSE_HELD_BYTES = 4 << 20, /* the same for output that waits for a save */
     BRIEF_BYTES = 80,
     CHANNEL_BUCKETS = 256,
+    CROWD_CLIENTS = 256,
     PROBATION_SEATS = 16,
     HTTP_SEATS = 16,
     SPARE_SOCKETS = PROBATION_SEATS + HTTP_SEATS + 8,
@@ -404,6 +405,9 @@ static void serve(struct client *c, int64_t until_us)
         return;
     }
 
+    /* Such a subscriber can ask for little but PING, and polling thousands would slow everyone. */
+    c->conn->patient = c->subscriptions != NULL && !c->resp3 &&
+                       c->sentinel->clients->stats.connected > CROWD_CLIENTS;
     c->conn->wants_drained = c->conn->out.size >= (c->closing ? 1 : PAUSE_BYTES);
     /* A script may shut its end after its last request, and seeing that would cost it the reply. */
     const bool owed = c->waiting || (c->held != NULL && !c->urgent && c->conn->in.size == 0);
