@@ -10,6 +10,8 @@
 #define BLINK_US MS(100)
 #define LOOKUP_US MS(1000)
 
+enum { SCOUT_ROOM = 64 }; /* descriptors that scouts leave to links and peers */
+
 static void on_lookup(void *owner, int error, const char *ip)
 {
     struct link *l = owner;
@@ -49,9 +51,18 @@ const char *address_host(const struct address *a)
     return a->ip[0] == '\0' || a->sentinel->settings.announce_hostnames ? a->host : a->ip;
 }
 
+static void recall_scout(struct link *l)
+{
+    if (l->scout != NULL)
+        net_close(l->scout);
+    l->scout = NULL;
+    l->overtaken = false;
+}
+
 static void forget_connection(struct link *l)
 {
     struct sentinel *s = l->address->sentinel;
+    recall_scout(l);
     if (l->lost_us == 0)
         l->lost_us = s->now_us;
     if (l->silent_us == 0)
@@ -76,6 +87,7 @@ void link_free(struct link *l)
 {
     if (l->conn != NULL)
         net_close(l->conn);
+    recall_scout(l);
     free(l->requests);
 }
 
@@ -160,9 +172,42 @@ static void look_up(struct link *l)
         a->lookup = os_resolve(a->sentinel->os, a->host, on_lookup, l);
 }
 
-static int64_t quiet_limit_us(const struct link *l)
+static void on_scout(struct conn *conn, enum conn_event event)
 {
-    return most(l->timeout_us, MS(l->address->sentinel->tuning.link_timeout_ms));
+    struct link *l = conn->owner;
+    sentinel_tick(l->address->sentinel);
+    if (event == CONN_OPENED)
+        return;
+    if (event != CONN_INPUT)
+        l->scout = NULL;
+    recall_scout(l);
+    l->overtaken = event != CONN_LOST;
+    l->notify(l->owner, LINK_ANSWERED);
+}
+
+/* A slow server answers sooner on the old connection than on a new one; after a cut, TCP has backed
+ * off and it answers later. So a quiet connection is kept until a new one overtakes it. */
+static bool broken(struct link *l)
+{
+    struct sentinel *s = l->address->sentinel;
+    const int64_t quiet_us = most(most(l->waiting_us, l->dialled_us), s->resumed_us) +
+                             (l->open ? MS(s->tuning.link_timeout_ms) : DIAL_TIMEOUT_US);
+    if (l->waiting_us == 0 || !due(s, quiet_us)) {
+        recall_scout(l);
+        return false;
+    }
+    if (!l->open || l->overtaken || due(s, quiet_us + l->slack_us))
+        return true;
+    const bool arrived = l->scout != NULL && l->scout->out.size == 0;
+    if (!arrived && due(s, l->scouted_us + DIAL_TIMEOUT_US) && net_room(s->net) > SCOUT_ROOM) {
+        recall_scout(l);
+        l->scout = net_connect(s->net, l->dialled_ip, l->address->port, on_scout, l);
+        l->scout->expecting = true;
+        buf_add(&l->scout->out, str_of("*1\r\n$4\r\nPING\r\n"));
+        l->scouted_us = s->now_us;
+        due(s, s->now_us + DIAL_TIMEOUT_US);
+    }
+    return false;
 }
 
 void link_step(struct link *l, int64_t redial_us)
@@ -171,10 +216,7 @@ void link_step(struct link *l, int64_t redial_us)
     struct sentinel *s = a->sentinel;
     look_up(l);
     if (l->conn != NULL) {
-        const int64_t limit_us = l->open ? quiet_limit_us(l) : DIAL_TIMEOUT_US;
-        const int64_t since_us = most(most(l->waiting_us, l->dialled_us), s->resumed_us);
-        const bool quiet = l->waiting_us != 0 && due(s, since_us + limit_us);
-        if (!quiet && (!a->named || strcmp(a->ip, l->dialled_ip) == 0))
+        if (!broken(l) && (!a->named || strcmp(a->ip, l->dialled_ip) == 0))
             return;
         l->refused = false;
         link_close(l);
@@ -213,7 +255,7 @@ void link_send(struct link *l, reply_handler *handler, void *owner, const char *
     l->requests[l->first + l->pending++] = (struct request){handler, owner, now_us};
     if (l->waiting_us == 0)
         l->waiting_us = now_us;
-    due(s, l->waiting_us + quiet_limit_us(l));
+    due(s, l->waiting_us + MS(s->tuning.link_timeout_ms));
 
     size_t count = 0;
     while (words[count] != NULL)

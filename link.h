@@ -55,7 +55,10 @@ struct link {
     int64_t lost_us;    /* since when nothing has answered on a new connection, or 0 */
     int64_t waiting_us; /* since when we have expected bytes in vain, or 0 */
     int64_t round_trip_us;
-    int64_t timeout_us; /* how long it may be quiet while open, if longer than usual */
+    int64_t slack_us;   /* how much longer than usual it may be quiet, while a scout is too */
+    struct conn *scout; /* a second connection, to tell a slow server from a broken path */
+    int64_t scouted_us;
+    bool overtaken; /* the scout has had an answer */
     char dialled_ip[IP_SIZE], local_ip[IP_SIZE];
 
     int64_t pinged_us, replied_us, valid_us; /* the last PING, reply and valid reply, or 0 */
@@ -68,7 +71,7 @@ bool address_is(const struct address *a, struct str host, int64_t port);
 /* The host that clients and peers are told: the name or the IP, by announce-hostnames. */
 const char *address_host(const struct address *a);
 
-/* Dials, redials at most `redial_us` apart, and drops a connection that has gone quiet. */
+/* Dials, redials at most `redial_us` apart, and replaces a connection that has gone quiet. */
 void link_step(struct link *l, int64_t redial_us);
 void link_close(struct link *l);
 void link_free(struct link *l);

@@ -558,8 +558,7 @@ static void step_node(struct node *n)
     struct link *l = &n->commands;
     const bool urgent = n == g->master || n->was_master;
     const int64_t down_after_us = MS(g->settings.down_after_ms);
-    /* A slow server answers sooner on this connection than on a new one; after a cut, later. */
-    l->timeout_us = down_after_us / 2;
+    l->slack_us = down_after_us;
     /* A new connection is the only way to try our credentials again. */
     if (n->refused_us > l->dialled_us && due(s, l->dialled_us + RETRY_US))
         link_close(l);

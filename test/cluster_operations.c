@@ -2,6 +2,9 @@
  * translated, volumes that vanish, and servers that are slow without being dead. */
 #include "suites.h"
 #include "support_drill.h"
+#include "support_proxy.h"
+
+#include <string.h>
 
 #define DEBUGGABLE "enable-debug-command yes"
 
@@ -74,6 +77,16 @@ TEST(a_master_that_lost_its_append_only_file_is_not_saved_by_one_early_write)
 
 /* ---- Slow, not dead ---- */
 
+/* The id and address of the sentinel's connection for commands. */
+static const char *commands_link(struct conn *server)
+{
+    const char *list = conn_ask(server, "CLIENT LIST")->text, *line = strstr(list, "-cmd ");
+    ck_assert_ptr_nonnull(line);
+    while (line > list && line[-1] != '\n')
+        line--;
+    return textf("%.*s", (int)(strstr(line, " laddr") - line), line);
+}
+
 TEST(a_master_that_answers_slowly_but_within_down_after_stays)
 {
     const struct cluster *c = CLUSTER(.down_after_ms = 10000, .server_config = DEBUGGABLE);
@@ -81,6 +94,29 @@ TEST(a_master_that_answers_slowly_but_within_down_after_stays)
     for (int i = 0; i < 4; i++)
         conn_ask(hog, "DEBUG SLEEP 4");
     ck_assert_int_eq(times_logged(c, "+sdown master"), 0);
+}
+
+/* A busy server takes one round of its loop to accept a connection and another to answer on it. */
+TEST_EACH(a_slow_server_keeps_the_connection_on_which_it_will_answer_first, 2)
+{
+    const struct cluster *c =
+        CLUSTER(.sentinels = 1, .down_after_ms = 10000, .server_config = DEBUGGABLE);
+    struct conn *hog = node_connect(c->server[_i]);
+    const char *link = commands_link(hog);
+    conn_ask(hog, "DEBUG SLEEP 7");
+    await_fresh_look(c, c->server[_i]);
+    ck_assert_str_eq(commands_link(hog), link);
+}
+
+TEST(a_connection_that_a_cut_has_left_quiet_is_replaced_long_before_down_after)
+{
+    struct cluster *c = CLUSTER_NEW(.sentinels = 1, .down_after_ms = PATIENT_MS);
+    struct proxy *proxy = proxy_front(c->server[0]);
+    cluster_start(c);
+    proxy_hold_before(proxy, "PING");
+    proxy_await_catch(proxy);
+    AWAIT(text_is(master_field(c->sentinel[0], MASTER, "last-ping-sent"), "0"));
+    ck_assert_int_eq(times_logged(c, "+sdown"), 0);
 }
 
 TEST(a_planned_failover_during_a_short_stall_loses_nothing)
