@@ -1,7 +1,6 @@
 #include "acl.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 enum { BLOCK_SIZE = 64, HASH_DIGITS = 2 * SHA256_SIZE };
 
@@ -110,16 +109,6 @@ static struct str hash_password(struct str password, char hex[HASH_DIGITS])
     return (struct str){hex, HASH_DIGITS};
 }
 
-static struct str after(struct str text, size_t skipped)
-{
-    return (struct str){text.data + skipped, text.size - skipped};
-}
-
-static bool same(struct str a, struct str b)
-{
-    return a.size == b.size && memcmp(a.data, b.data, a.size) == 0;
-}
-
 /* Whether it can stand in a list. */
 static bool is_word(struct str text)
 {
@@ -134,7 +123,7 @@ static const char *list_find(struct str list, size_t skipped, struct str word)
 {
     while (list.size > 0) {
         const struct str item = str_cut(&list, ' ');
-        if (same(after(item, skipped), word))
+        if (str_same(str_skip(item, skipped), word))
             return item.data;
     }
     return NULL;
@@ -156,7 +145,7 @@ static void list_add(struct buf *list, struct str word)
     if (list_find(buf_str(list), 0, word) != NULL)
         return;
     buf_add(list, word);
-    buf_add(list, str_of(" "));
+    buf_put(list, " ");
 }
 
 const struct category *acl_category(struct str name)
@@ -173,7 +162,7 @@ static const char *set_password(struct user *u, struct str rule)
 {
     char hex[HASH_DIGITS];
     const char sign = rule.data[0];
-    struct str hash = after(rule, 1);
+    struct str hash = str_skip(rule, 1);
     if (sign == '>' || sign == '<')
         hash = hash_password(hash, hex);
     bool valid = hash.size == HASH_DIGITS;
@@ -206,15 +195,16 @@ static const char *set_pattern(struct buf *list, struct str rule, const char *ev
 static const char *set_commands(struct user *u, struct str typed)
 {
     static const char unknown[] = "Unknown command or category name in ACL";
-    char lower[64];
-    if (typed.size > sizeof lower)
+    char folded[64];
+    if (typed.size > sizeof folded)
         return unknown;
     for (size_t i = 0; i < typed.size; i++)
-        lower[i] = (char)(typed.data[i] | (typed.data[i] >= 'A' && typed.data[i] <= 'Z' ? 32 : 0));
-    const struct str rule = {lower, typed.size}, name = after(rule, 1);
+        folded[i] = lower(typed.data[i]);
+    const struct str rule = {folded, typed.size}, name = str_skip(rule, 1);
     const struct command *command = command_find(name);
     const bool all = str_equal(name, "@all");
-    const struct category *category = str_starts(name, "@") ? acl_category(after(name, 1)) : NULL;
+    const struct category *category =
+        str_starts(name, "@") ? acl_category(str_skip(name, 1)) : NULL;
     if (!all && command == NULL && category == NULL &&
         list_find(str_of(absent_commands), 0, name) == NULL)
         return unknown;
@@ -377,7 +367,7 @@ bool acl_load(struct sentinel *s, const struct str *words, size_t count, struct 
         buf_printf(error, "rule '%.*s': ", (int)words[at].size, words[at].data);
     else if (at > 0)
         buf_printf(error, "rule %zu: ", at);
-    buf_add(error, str_of(cause));
+    buf_put(error, cause);
     return false;
 }
 
@@ -397,10 +387,7 @@ bool acl_set(struct sentinel *s, const struct str *words, size_t count, struct b
 
 void acl_remove(struct sentinel *s, struct user *u)
 {
-    struct user **at = &s->acl->users;
-    while (*at != u)
-        at = &(*at)->next;
-    *at = u->next;
+    UNLINK(struct user, s->acl->users, u);
     s->acl->count--;
     s->acl->edited = true;
     clear(u);
@@ -437,13 +424,13 @@ static void describe_list(struct buf *out, const char *prefix, const struct buf 
 
 void acl_describe(const struct user *u, struct buf *out)
 {
-    buf_add(out, str_of("user"));
+    buf_put(out, "user");
     buf_add_word(out, str_of(u->name));
     buf_printf(out, " %s%s", u->enabled ? "on" : "off", u->nopass ? " nopass" : "");
     describe_list(out, "#", &u->hashes);
     describe_list(out, "", &u->keys);
     if (!str_equal(buf_str(&u->channels), "&* "))
-        buf_add(out, str_of(" resetchannels"));
+        buf_put(out, " resetchannels");
     describe_list(out, "", &u->channels);
     describe_list(out, "", &u->rules);
 }
@@ -463,7 +450,7 @@ void acl_write(const struct sentinel *s, struct buf *out)
             saved.nopass = true;
         }
         acl_describe(&saved, out);
-        buf_add(out, str_of("\n"));
+        buf_put(out, "\n");
     }
 }
 
@@ -484,10 +471,10 @@ bool acl_admits(const struct user *u, struct str password)
 bool acl_allows_topic(const struct user *u, enum topic_kind kind, struct str name)
 {
     for (struct str rest = buf_str(&u->channels); rest.size > 0;) {
-        const struct str allowed = after(str_cut(&rest, ' '), 1);
+        const struct str allowed = str_skip(str_cut(&rest, ' '), 1);
         if (str_equal(allowed, "*") ||
             (kind == TOPIC_PATTERN
-                 ? same(allowed, name)
+                 ? str_same(allowed, name)
                  : name.size <= TOPIC_BYTES_MAX && glob_match(allowed, name, false)))
             return true;
     }

@@ -1,5 +1,6 @@
 #include "cli.h"
 
+#include "os.h"
 #include "resp.h"
 
 #include <errno.h>
@@ -7,19 +8,18 @@
 #include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/socket.h>
 #include <sys/time.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 enum outcome { YES, NO, NO_ANSWER }; /* the exit status */
-enum { STATUS_WAIT_S = 3, CALL_WAIT_S = 30, ANSWER_BYTES_MAX = 1 << 28, PASSWORD_BYTES_MAX = 4096 };
+enum { STATUS_WAIT_S = 3, CALL_WAIT_S = 30, ANSWER_BYTES_MAX = 1 << 28 };
 
 struct session {
     const char *address, *user, *password_file;
     int fd;
-    struct buf in;
+    struct buf in, password;
     size_t used; /* by the last reply */
 };
 
@@ -102,12 +102,10 @@ static bool receive(struct session *s, struct str *reply)
     return status == RESP_COMPLETE;
 }
 
-static bool ask(struct session *s, const char *const words[], size_t count, struct str *reply)
+static bool ask(struct session *s, const char *const words[], struct str *reply)
 {
     struct buf request = {0};
-    resp_add_array(&request, count);
-    for (size_t i = 0; i < count; i++)
-        resp_add_string(&request, str_of(words[i]));
+    resp_add_command(&request, words);
     /* If this fails, a refusal may still be there to read. */
     send(s->fd, request.data, request.size, MSG_NOSIGNAL);
     buf_free(&request);
@@ -130,24 +128,20 @@ static bool expect(const struct session *s, struct resp_value value, enum resp_t
 
 static bool log_in(struct session *s)
 {
-    char line[PASSWORD_BYTES_MAX] = "";
     const char *password = str_of(getenv("SENTINEL_PASSWORD")).data;
     if (s->password_file != NULL) {
-        FILE *file = fopen(s->password_file, "r");
-        if (file == NULL)
-            return complain(s->password_file, strerror(errno));
-        const bool filled = fgets(line, sizeof line, file) != NULL;
-        fclose(file);
-        if (!filled)
-            return complain(s->password_file, "it holds no password");
-        line[strcspn(line, "\r\n")] = '\0';
-        password = line + (str_starts(str_of(line), "\xef\xbb\xbf") ? 3 : 0);
+        const int error = os_read_file(NULL, s->password_file, &s->password);
+        const struct str line = str_first_line(&s->password);
+        if (error != 0 || line.size == 0)
+            return complain(s->password_file,
+                            error != 0 ? strerror(error) : "it holds no password");
+        password = line.data;
+        s->password.data[line.data + line.size - s->password.data] = '\0';
     }
     if (password[0] == '\0' && s->user == NULL)
         return true;
-    const char *const words[] = {"AUTH", s->user != NULL ? s->user : "default", password};
     struct str reply;
-    if (!ask(s, words, COUNT(words), &reply))
+    if (!ask(s, WORDS("AUTH", s->user != NULL ? s->user : "default", password), &reply))
         return complain(s->address, last_error());
     return expect(s, resp_next(&reply), RESP_STATUS);
 }
@@ -169,7 +163,7 @@ static void print(struct str reply, char separator)
 static enum outcome run_status(struct session *s, bool json)
 {
     struct str reply;
-    if (!ask(s, (const char *const[]){"SENTINEL", "STATUS", "JSON"}, json ? 3 : 2, &reply)) {
+    if (!ask(s, WORDS("SENTINEL", "STATUS", json ? "JSON" : NULL), &reply)) {
         complain(s->address, last_error());
         return NO_ANSWER;
     }
@@ -182,13 +176,13 @@ static enum outcome run_status(struct session *s, bool json)
     return ready.number == 1 ? YES : NO;
 }
 
-static enum outcome run_call(struct session *s, const char *const words[], size_t count)
+static enum outcome run_call(struct session *s, const char *const words[])
 {
     const struct str name = str_of(words[0]);
     const bool streams = str_is(name, "subscribe") || str_is(name, "psubscribe");
     struct str reply;
     set_patience(s->fd, CALL_WAIT_S);
-    for (bool got = ask(s, words, count, &reply); got; got = receive(s, &reply)) {
+    for (bool got = ask(s, words, &reply); got; got = receive(s, &reply)) {
         struct str rest = reply;
         const struct resp_value first = resp_next(&rest);
         if (first.type == RESP_ERROR && !expect(s, first, RESP_STATUS))
@@ -231,10 +225,10 @@ int cli_main(int argc, char *argv[])
     s.address = s.address != NULL ? s.address : "127.0.0.1:26379";
     enum outcome outcome = NO_ANSWER;
     if (dial(&s) && log_in(&s))
-        outcome = status ? run_status(&s, json)
-                         : run_call(&s, (const char *const *)argv + i, (size_t)(argc - i));
+        outcome = status ? run_status(&s, json) : run_call(&s, (const char *const *)argv + i);
     if (s.fd >= 0)
         close(s.fd);
     buf_free(&s.in);
+    buf_free(&s.password);
     return (int)outcome;
 }

@@ -6,7 +6,6 @@
 #include "status.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 enum {
     SLICE_REQUESTS = 64,        /* from one client, before the next has a turn */
@@ -63,17 +62,15 @@ static const char denied[] =
 
 static struct topic **topic_list(struct clients *all, enum topic_kind kind, struct str name)
 {
-    size_t hash = 0;
-    for (size_t i = 0; i < name.size; i++)
-        hash = hash * 31 + (uint8_t)name.data[i];
-    return kind == TOPIC_PATTERN ? &all->patterns : &all->channels[hash % CHANNEL_BUCKETS];
+    const uint32_t bucket = str_digest(0, name) % CHANNEL_BUCKETS;
+    return kind == TOPIC_PATTERN ? &all->patterns : &all->channels[bucket];
 }
 
 static struct topic *topic_find(struct clients *all, enum topic_kind kind, struct str name)
 {
     struct topic *t;
     EACH (t, *topic_list(all, kind, name))
-        if (t->name.size == name.size && memcmp(t->name.data, name.data, name.size) == 0)
+        if (str_same(t->name, name))
             break;
     return t;
 }
@@ -298,8 +295,8 @@ static void release(struct client *c)
             return;
         const size_t skipped = state == SAVE_FAILED ? h->reply_size : 0;
         if (state == SAVE_FAILED)
-            buf_add(&c->conn->out, str_of(h->otherwise));
-        buf_add(&c->conn->out, (struct str){h->bytes.data + skipped, h->bytes.size - skipped});
+            buf_put(&c->conn->out, h->otherwise);
+        buf_add(&c->conn->out, str_skip(buf_str(&h->bytes), skipped));
         pop_held(c);
         net_send(c->conn);
         enqueue(c);
@@ -341,16 +338,13 @@ static bool run_request(struct client *c, struct str *input)
     struct buf error = {0};
     const enum resp_status status = resp_request(&c->scan, *input, c->authenticated, w, &error);
     if (status == RESP_INVALID) {
-        struct buf line = {0};
-        buf_printf(&line, "ERR Protocol error: %s", error.data);
-        resp_add_line(c->out, '-', buf_str(&line));
+        resp_add_line(c->out, '-', str_of(brief("ERR Protocol error: %s", error.data).text));
         client_close(c);
-        buf_free(&line);
         buf_free(&error);
     }
     if (status != RESP_COMPLETE)
         return false;
-    *input = (struct str){input->data + c->scan.size, input->size - c->scan.size};
+    *input = str_skip(*input, c->scan.size);
     c->scan = (struct resp_scan){0};
     all->stats.commands += w->count > 0;
     if (w->count > 0 && !command_run(c, w->word, w->count))

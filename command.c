@@ -9,12 +9,11 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
 /* The release of Redis whose commands we offer. Clients choose their dialect by it. */
 #define STOCK_VERSION "7.2.0"
 
-enum { COMMAND_NAME_BYTES_MAX = 48, QUOTED_BYTES_MAX = 128, NAME_BYTES_MAX = 256 };
+enum { COMMAND_NAME_BYTES_MAX = 48, NAME_BYTES_MAX = 256 };
 
 /* A request being answered. `args` follow the command's name, and its subcommand's. */
 struct call {
@@ -26,9 +25,6 @@ struct call {
     size_t count;
     struct buf *out;
 };
-
-/* For "%.*s", to repeat a client's word in an error. */
-#define QUOTE(word) (int)least((int64_t)(word).size, QUOTED_BYTES_MAX), (word).data
 
 static const char syntax_error[] = "ERR syntax error";
 static const char unsaved[] = "-ERR Failed to save config file. Check server logs.\r\n";
@@ -252,10 +248,7 @@ static void say_replica(const struct call *c, const struct node *n)
     const struct info *info = &n->info;
     const bool replica = info->role == ROLE_REPLICA;
     struct series r = series_open(c);
-    struct buf name = {0};
-    status_endpoint(&name, address_host(&n->address), n->address.port);
-    add_node(&r, n, name.data);
-    buf_free(&name);
+    add_node(&r, n, address_text(&n->address).text);
     field_number(&r, "master-link-down-time",
                  replica && !info->link_up ? least(info->link_down_s, INT32_MAX) * 1000 : 0);
     field(&r, "master-link-status", replica && info->link_up ? "ok" : "err");
@@ -518,11 +511,8 @@ static void run_monitor(const struct call *c)
         return;
     }
     struct group *g = group_add(c->s, c->args[0], c->args[1], (uint16_t)port);
-    struct buf detail = {0};
     g->settings.quorum = quorum;
-    buf_printf(&detail, "quorum %" PRId64, quorum);
-    event_node(g->master, LOG_LEVEL_WARNING, "+monitor", detail.data);
-    buf_free(&detail);
+    group_announce(g);
     say_saved(c);
 }
 
@@ -609,12 +599,12 @@ static void run_debug(const struct call *c)
             p++;
         if (p == COUNT(periods) || i + 1 == c->count) {
             fail(c, "ERR Unknown option or number of arguments for SENTINEL DEBUG '%.*s'",
-                 QUOTE(c->args[i]));
+                 QUOTED(c->args[i]));
             return;
         }
         if (!str_to_int(c->args[i + 1], 1, INT32_MAX, periods[p].ms)) {
-            fail(c, "ERR Invalid argument '%.*s' for SENTINEL DEBUG '%.*s'", QUOTE(c->args[i + 1]),
-                 QUOTE(c->args[i]));
+            fail(c, "ERR Invalid argument '%.*s' for SENTINEL DEBUG '%.*s'", QUOTED(c->args[i + 1]),
+                 QUOTED(c->args[i]));
             return;
         }
     }
@@ -662,17 +652,11 @@ static void run_shutdown(const struct call *c)
 
 /* INFO and ROLE */
 
-static inline void info_part(struct buf *out, const char *before, int64_t value)
-{
-    buf_add(out, (struct str){before, strlen(before)});
-    buf_add_int(out, value);
-}
-
 static void info_number(struct buf *out, const char *name, int64_t value)
 {
-    buf_add(out, str_of(name));
-    info_part(out, ":", value);
-    buf_add(out, str_of("\r\n"));
+    buf_put(out, name);
+    buf_put_int(out, ":", value);
+    buf_put(out, "\r\n");
 }
 
 static void info_server(struct sentinel *s, struct buf *out)
@@ -688,9 +672,9 @@ static void info_server(struct sentinel *s, struct buf *out)
     info_number(out, "server_time_usec", os_wall_ms(s->os) * 1000);
     info_number(out, "uptime_in_seconds", uptime_s);
     info_number(out, "uptime_in_days", uptime_s / 86400);
-    buf_add(out, str_of("config_file:"));
+    buf_put(out, "config_file:");
     status_escape(out, STATUS_TEXT, config_path(s));
-    buf_add(out, str_of("\r\n"));
+    buf_put(out, "\r\n");
 }
 
 static void info_clients(struct sentinel *s, struct buf *out)
@@ -732,17 +716,17 @@ static void info_sentinel(struct sentinel *s, struct buf *out)
                 s->crash_after_election + 2 * s->crash_after_promotion);
     for (size_t i = 0; i < s->group_count; i++) {
         const struct group *g = s->groups[i];
-        info_part(out, "master", (int64_t)i);
-        buf_add(out, str_of(":name="));
+        buf_put_int(out, "master", (int64_t)i);
+        buf_put(out, ":name=");
         status_escape(out, STATUS_TEXT, g->name);
-        buf_add(out, str_of(",status="));
-        buf_add(out, str_of(status_word(g)));
-        buf_add(out, str_of(",address="));
-        buf_add(out, str_of(address_host(&g->master->address)));
-        info_part(out, ":", g->master->address.port);
-        info_part(out, ",slaves=", replica_count(g));
-        info_part(out, ",sentinels=", member_count(g) + 1);
-        buf_add(out, str_of("\r\n"));
+        buf_put(out, ",status=");
+        buf_put(out, status_word(g));
+        buf_put(out, ",address=");
+        buf_put(out, address_host(&g->master->address));
+        buf_put_int(out, ":", g->master->address.port);
+        buf_put_int(out, ",slaves=", replica_count(g));
+        buf_put_int(out, ",sentinels=", member_count(g) + 1);
+        buf_put(out, "\r\n");
     }
 }
 
@@ -866,7 +850,7 @@ static bool take_hello_options(const struct call *c)
         } else if (str_is(c->args[i], "setname") && i + 1 < c->count) {
             name = &c->args[++i];
         } else {
-            fail(c, "ERR Syntax error in HELLO option '%.*s'", QUOTE(c->args[i]));
+            fail(c, "ERR Syntax error in HELLO option '%.*s'", QUOTED(c->args[i]));
             return false;
         }
     }
@@ -979,7 +963,7 @@ static void run_client_setinfo(const struct call *c)
 {
     const bool version = str_is(c->args[0], "lib-ver");
     if (!version && !str_is(c->args[0], "lib-name"))
-        fail(c, "ERR Unrecognized option '%.*s'", QUOTE(c->args[0]));
+        fail(c, "ERR Unrecognized option '%.*s'", QUOTED(c->args[0]));
     else if (set_label(c, version ? &c->client->library_version : &c->client->library,
                        version ? "lib-ver" : "lib-name", c->args[1]))
         say_status(c, "OK");
@@ -999,23 +983,18 @@ static void run_ignored_switch(const struct call *c)
         fail(c, syntax_error);
 }
 
-static void add_client_address(struct buf *out, const struct client *client, bool local)
+static struct brief client_address(const struct client *client, bool local)
 {
     char ip[IP_SIZE];
     const uint16_t port = net_address(client->conn, local, ip);
-    if (ip[0] != '\0')
-        status_endpoint(out, ip, port);
-    else
-        buf_printf(out, "%s:0", str_of(client->sentinel->settings.unixsocket).data);
+    return endpoint(ip[0] != '\0' ? ip : str_of(client->sentinel->settings.unixsocket).data, port);
 }
 
 static void add_client(struct buf *out, const struct client *k)
 {
     const int64_t now_us = k->sentinel->now_us;
-    buf_printf(out, "id=%" PRIu64 " addr=", k->id);
-    add_client_address(out, k, false);
-    buf_add(out, str_of(" laddr="));
-    add_client_address(out, k, true);
+    buf_printf(out, "id=%" PRIu64 " addr=%s laddr=%s", k->id, client_address(k, false).text,
+               client_address(k, true).text);
     buf_printf(out,
                " name=%s age=%" PRId64 " idle=%" PRId64 " flags=%c db=0 sub=%d psub=%d multi=-1 "
                "qbuf=%zu obl=%zu cmd=%s user=%s resp=%d lib-name=%s lib-ver=%s\n",
@@ -1048,14 +1027,9 @@ static bool filter_matches(const struct filter *f, const struct client *k)
         (f->id == 0 || k->id == (uint64_t)f->id) && (f->user == NULL || k->user == f->user) &&
         (k->sentinel->now_us - k->opened_us) / MS(1000) >= f->older_than_s &&
         (f->type == NULL || str_is(*f->type, k->subscriptions != NULL ? "pubsub" : "normal"));
-    for (size_t end = 0; match && end < COUNT(f->address); end++) {
-        if (f->address[end] == NULL)
-            continue;
-        struct buf address = {0};
-        add_client_address(&address, k, end == 1);
-        match = str_equal(*f->address[end], address.data);
-        buf_free(&address);
-    }
+    for (size_t end = 0; match && end < COUNT(f->address); end++)
+        match = f->address[end] == NULL ||
+                str_equal(*f->address[end], client_address(k, end == 1).text);
     return match;
 }
 
@@ -1074,10 +1048,10 @@ static bool filter_add(const struct call *c, struct filter *f, const struct str 
         f->type = &pair[1];
         if (!str_is(value, "normal") && !str_is(value, "pubsub") && !str_is(value, "master") &&
             !str_is(value, "primary") && !str_is(value, "replica") && !str_is(value, "slave"))
-            fail(c, "ERR Unknown client type '%.*s'", QUOTE(value));
+            fail(c, "ERR Unknown client type '%.*s'", QUOTED(value));
     } else if (str_is(pair[0], "user")) {
         if ((f->user = acl_find(c->s, value)) == NULL)
-            fail(c, "ERR No such user '%.*s'", QUOTE(value));
+            fail(c, "ERR No such user '%.*s'", QUOTED(value));
     } else if (str_is(pair[0], "addr") || str_is(pair[0], "laddr")) {
         f->address[str_is(pair[0], "laddr")] = &pair[1];
     } else if (str_is(pair[0], "skipme") && (str_is(value, "yes") || str_is(value, "no"))) {
@@ -1287,7 +1261,7 @@ static void run_acl_cat(const struct call *c)
     } else if (c->count > 1) {
         fail_arity(c);
     } else if (category == NULL) {
-        fail(c, "ERR Unknown category '%.*s'", QUOTE(c->args[0]));
+        fail(c, "ERR Unknown category '%.*s'", QUOTED(c->args[0]));
     } else {
         say_command_names(c, category->trait, str_of("*"));
     }
@@ -1327,7 +1301,7 @@ static void say_command_info(const struct call *c, const struct command *command
         }
     }
     series_close(&r, '~');
-    buf_add(c->out, str_of(":0\r\n:0\r\n:0\r\n")); /* where its keys are */
+    buf_put(c->out, ":0\r\n:0\r\n:0\r\n"); /* where its keys are */
     r = series_open(c);
     for (size_t i = 0; i < acl_category_count; i++) {
         if (command->traits & acl_categories[i].trait) {
@@ -1418,11 +1392,11 @@ static void run_help(const struct call *c)
     const struct command *parent = command_find(name);
     const size_t count = subcommand_count(parent);
     resp_add_array(c->out, 1 + 2 * count);
-    buf_add(c->out, str_of("+"));
+    buf_put(c->out, "+");
     add_upper(c->out, name);
-    buf_add(c->out, str_of(" <subcommand> [<arg> [value] [opt] ...]. Subcommands are:\r\n"));
+    buf_put(c->out, " <subcommand> [<arg> [value] [opt] ...]. Subcommands are:\r\n");
     for (const struct command *child = parent + 1; child <= parent + count; child++) {
-        buf_add(c->out, str_of("+"));
+        buf_put(c->out, "+");
         add_upper(c->out, str_of(child->name + name.size + 1));
         buf_printf(c->out, "%s%s\r\n+    %s\r\n", child->arguments[0] != '\0' ? " " : "",
                    child->arguments, child->summary);
@@ -1536,11 +1510,6 @@ const struct command command_table[] = {
 const size_t command_count = COUNT(command_table);
 _Static_assert(COUNT(command_table) <= COMMANDS_MAX, "a user has a flag for each command");
 
-static char lower(char letter)
-{
-    return (char)(letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter);
-}
-
 static int compare_name(const void *name, const void *command)
 {
     return strcmp(name, ((const struct command *)command)->name);
@@ -1582,7 +1551,7 @@ static void fail_unknown(const struct call *c, const struct str *words, size_t c
     struct buf text = {0};
     if (c->command != NULL) {
         add_upper(&text, str_of(c->command->name));
-        fail(c, "ERR unknown subcommand '%.*s'. Try %s HELP.", QUOTE(words[1]), text.data);
+        fail(c, "ERR unknown subcommand '%.*s'. Try %s HELP.", QUOTED(words[1]), text.data);
     } else if (str_is(words[0], "post") || str_is(words[0], "host:")) {
         /* A web page can have a browser on this host send commands as the body of a request. */
         client_close(c->client);
@@ -1591,7 +1560,7 @@ static void fail_unknown(const struct call *c, const struct str *words, size_t c
             buf_printf(&text, "'%.*s' ",
                        (int)least((int64_t)words[i].size, QUOTED_BYTES_MAX - (int64_t)text.size),
                        words[i].data);
-        fail(c, "ERR unknown command '%.*s', with args beginning with: %s", QUOTE(words[0]),
+        fail(c, "ERR unknown command '%.*s', with args beginning with: %s", QUOTED(words[0]),
              buf_str(&text).data);
     }
     buf_free(&text);

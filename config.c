@@ -1,9 +1,9 @@
 /* The settings table, and SET and GET on top of it. */
 #include "event.h"
+#include "peer.h"
 #include "store.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #define OF_GROUP(name, field, type, flags)                                                         \
     name, offsetof(struct group_settings, field), type, FOR_GROUP | PREFIXED | (flags)
@@ -205,7 +205,7 @@ void setting_assign(struct sentinel *s, struct group *g, const struct setting *t
         set_rename(field, values[0], values[1]);
     } else {
         for (size_t i = 0; i < count; i++) {
-            buf_add(&text, str_of(t->type == TYPE_BIND ? " " : ""));
+            buf_put(&text, t->type == TYPE_BIND ? " " : "");
             buf_add(&text, values[i]);
         }
         free(*(char **)field);
@@ -223,14 +223,14 @@ bool setting_is_initial(const struct sentinel *s, const struct group *g, const s
 }
 
 /* `digits` holds the result if it is a number. */
-static struct str value_of(const void *field, const struct setting *t, struct buf *digits)
+static struct str value_of(const void *field, const struct setting *t, struct brief *digits)
 {
     if (!is_number(t))
         return str_of(*(char *const *)field);
     int64_t number = number_in(field, t);
     if (t->choices == NULL) {
-        buf_add_int(digits, number);
-        return buf_str(digits);
+        *digits = decimal(number);
+        return str_of(digits->text);
     }
     struct str rest = str_of(t->choices);
     while (number-- > 0)
@@ -238,25 +238,16 @@ static struct str value_of(const void *field, const struct setting *t, struct bu
     return str_cut(&rest, '|');
 }
 
-uint32_t digest_add(uint32_t digest, struct str text)
-{
-    digest ^= 2166136261U;
-    for (size_t i = 0; i < text.size; i++)
-        digest = (digest ^ (unsigned char)text.data[i]) * 16777619U;
-    return digest != 0 ? digest : 1;
-}
-
 uint32_t setting_digest(const struct sentinel *s, const struct group *g, const struct setting *t)
 {
-    struct buf digits = {0};
+    struct brief digits;
     const struct rename *r;
     uint32_t digest = 0;
     if (t->type != TYPE_RENAME)
-        digest = digest_add(0, value_of(field_of(s, g, t), t, &digits));
+        digest = str_digest(0, value_of(field_of(s, g, t), t, &digits));
     else
         EACH (r, g->settings.renames)
-            digest = digest_add(digest_add(digest, str_of(r->from)), str_of(r->to));
-    buf_free(&digits);
+            digest = str_digest(str_digest(digest, str_of(r->from)), str_of(r->to));
     return digest;
 }
 
@@ -266,8 +257,8 @@ static void begin_line(struct buf *out, const struct group *g, const struct sett
     if (over != 0)
         buf_printf(out, "#@ over %lu ", (unsigned long)over);
     else if (t->flags & PREFIXED)
-        buf_add(out, str_of("sentinel "));
-    buf_add(out, str_of(t->name));
+        buf_put(out, "sentinel ");
+    buf_put(out, t->name);
     if (g != NULL)
         buf_add_word(out, str_of(g->name));
 }
@@ -276,23 +267,22 @@ void setting_write(struct buf *out, const struct sentinel *s, const struct group
                    const struct setting *t, uint32_t over)
 {
     if (t->type != TYPE_RENAME) {
-        struct buf digits = {0};
+        struct brief digits;
         begin_line(out, g, t, over);
         buf_add_word(out, value_of(field_of(s, g, t), t, &digits));
-        buf_add(out, str_of("\n"));
-        buf_free(&digits);
+        buf_put(out, "\n");
         return;
     }
     const struct rename *r;
     if (over != 0) { /* with no values, this empties the list */
         begin_line(out, g, t, over);
-        buf_add(out, str_of("\n"));
+        buf_put(out, "\n");
     }
     EACH (r, g->settings.renames) {
         begin_line(out, g, t, over);
         buf_add_word(out, str_of(r->from));
         buf_add_word(out, str_of(r->to));
-        buf_add(out, str_of("\n"));
+        buf_put(out, "\n");
     }
 }
 
@@ -351,8 +341,6 @@ void config_free_group(struct group *g)
     free_settings(g->sentinel, g);
 }
 
-#define QUOTED(text) (int)least((int64_t)(text).size, 256), (text).data
-
 static size_t words_of(const struct setting *t)
 {
     return t->type == TYPE_RENAME ? 3 : 2;
@@ -404,7 +392,7 @@ static void announce_set(const struct group *g, const struct setting *t, const s
     struct buf detail = {0};
     buf_add(&detail, words[0]);
     for (size_t i = 1; i < words_of(t); i++) {
-        buf_add(&detail, str_of(" "));
+        buf_put(&detail, " ");
         buf_add(&detail, t->flags & SECRET ? str_of("******") : words[i]);
     }
     event_node(g->master, LOG_LEVEL_WARNING, "+set", detail.data);
@@ -415,7 +403,6 @@ bool config_set(struct sentinel *s, struct group *g, const struct str *words, si
                 struct buf *error)
 {
     const struct setting *t;
-    struct peer *p;
     bool reconnect = false;
     for (size_t i = 0; i < count; i += words_of(t))
         if ((t = check_option(s, g != NULL, words + i, count - i, error)) == NULL)
@@ -432,8 +419,7 @@ bool config_set(struct sentinel *s, struct group *g, const struct str *words, si
         return true;
     }
     if (reconnect)
-        EACH (p, s->peers)
-            link_close(&p->link);
+        peer_reconnect(s);
     sentinel_wake(s);
     return true;
 }
@@ -444,7 +430,7 @@ size_t config_get(const struct sentinel *s, const struct str *patterns, size_t c
     size_t pairs = 0;
     for (size_t i = 0; i < GLOBAL_SETTINGS; i++) {
         const struct setting *t = &setting_table[GROUP_SETTINGS + i];
-        struct buf digits = {0};
+        struct brief digits;
         bool wanted = false;
         for (size_t j = 0; j < count && !wanted; j++)
             wanted = glob_match(patterns[j], str_of(t->name), true);
@@ -452,7 +438,6 @@ size_t config_get(const struct sentinel *s, const struct str *patterns, size_t c
             continue;
         resp_add_string(out, str_of(t->name));
         resp_add_string(out, value_of(field_of(s, NULL, t), t, &digits));
-        buf_free(&digits);
         pairs++;
     }
     return pairs;

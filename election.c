@@ -6,7 +6,6 @@
 #include "select.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 /* Longer than ANSWER_LIFE_US: a silent leader has stopped acting before anyone replaces it. */
 #define SILENT_LEADER_US MS(2500)
@@ -176,10 +175,10 @@ void election_step(struct group *g)
     const bool odown = agreeing >= g->settings.quorum;
     if (odown == (g->odown_us != 0))
         return;
-    char detail[64];
-    snprintf(detail, sizeof detail, "#quorum %" PRId64 "/%" PRId64, agreeing, g->settings.quorum);
+    const struct brief detail = brief("#quorum %d/%d", (int)agreeing, (int)g->settings.quorum);
     g->odown_us = odown ? s->now_us : 0;
-    event_node(g->master, LOG_LEVEL_WARNING, odown ? "+odown" : "-odown", odown ? detail : NULL);
+    event_node(g->master, LOG_LEVEL_WARNING, odown ? "+odown" : "-odown",
+               odown ? detail.text : NULL);
 }
 
 /* Turns go by id among our own kind, and rotate with each epoch. Stock takes none. */

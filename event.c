@@ -3,7 +3,6 @@
 #include "client.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 enum { SCRIPTS_RUNNING_MAX = 16, SCRIPTS_WAITING_MAX = 256, SCRIPT_RUNS_MAX = 10 };
 
@@ -32,10 +31,7 @@ void event_log(struct sentinel *s, enum log_level level, const char *format, ...
 
 static void script_remove(struct scripts *scripts, struct script *script)
 {
-    struct script **at = &scripts->queue;
-    while (*at != script)
-        at = &(*at)->next;
-    *at = script->next;
+    UNLINK(struct script, scripts->queue, script);
     scripts->count--;
     for (char **word = script->argv; *word != NULL; word++)
         free(*word);
@@ -179,11 +175,10 @@ static void event_instance(const struct group *g, struct buf *instance, enum log
 
 void event_node(const struct node *n, enum log_level level, const char *name, const char *detail)
 {
-    const char *host = address_host(&n->address);
+    const struct address *a = &n->address;
     struct buf instance = {0};
     if (n != n->group->master)
-        buf_printf(&instance, strchr(host, ':') ? "slave [%s]:%u %s %u @" : "slave %s:%u %s %u @",
-                   host, n->address.port, host, n->address.port);
+        buf_printf(&instance, "slave %s %s %u @", address_text(a).text, address_host(a), a->port);
     event_instance(n->group, &instance, level, name, detail);
 }
 
@@ -200,13 +195,8 @@ void event_reconfigure_clients(const struct group *g, const struct node *old, bo
 {
     if (g->settings.client_reconfig_script == NULL)
         return;
-    struct buf from = {0}, to = {0};
-    buf_add_int(&from, old->address.port);
-    buf_add_int(&to, g->master->address.port);
     script_queue(g->sentinel,
                  WORDS(g->settings.client_reconfig_script, g->name, led ? "leader" : "observer",
-                       "start", address_host(&old->address), from.data,
-                       address_host(&g->master->address), to.data));
-    buf_free(&from);
-    buf_free(&to);
+                       "start", address_host(&old->address), decimal(old->address.port).text,
+                       address_host(&g->master->address), decimal(g->master->address.port).text));
 }

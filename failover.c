@@ -8,9 +8,6 @@
 #include "reconcile.h"
 #include "select.h"
 
-#include <inttypes.h>
-#include <stdio.h>
-
 #define ACCEPT_US MS(4000)   /* to answer SENTINEL FAILOVER */
 #define STALL_US MS(2500)    /* before a silent master counts as unreachable for that */
 #define CATCH_UP_US MS(5000) /* for the target of a switchover to get close, unpaused */
@@ -237,11 +234,9 @@ static void elect(struct group *g)
     } else if (mandate == MANDATE_LOST ||
                due(s, g->attempt.stood_us + MS(s->tuning.election_timeout_ms))) {
         const struct headcount count = election_headcount(g);
-        char reason[80];
-        snprintf(reason, sizeof reason,
-                 "no majority: %" PRId64 " of %" PRId64 ", and %" PRId64 " are needed",
-                 count.usable, count.total, count.needed);
-        give_up(g, "-failover-abort-not-elected", count.usable < count.needed ? reason : NULL);
+        const struct brief reason = brief("no majority: %d of %d, and %d are needed",
+                                          (int)count.usable, (int)count.total, (int)count.needed);
+        give_up(g, "-failover-abort-not-elected", count.usable < count.needed ? reason.text : NULL);
     }
 }
 

@@ -10,19 +10,11 @@
 #include "reconcile.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #define LATE_US MS(20)
 #define STALL_US MS(250)
 
 enum { STEPS_PER_TURN = 128 }; /* then their traffic goes out, and replies come in */
-
-#define UNLINK(type, list, item)                                                                   \
-    for (type **at = &(list); *at != NULL; at = &(*at)->next)                                      \
-        if (*at == (item)) {                                                                       \
-            *at = (item)->next;                                                                    \
-            break;                                                                                 \
-        }
 
 struct node *node_find(const struct group *g, struct str host, int64_t port)
 {
@@ -68,7 +60,7 @@ struct node *node_add(struct group *g, struct str host, uint16_t port)
 void node_remove(struct node *n)
 {
     struct group *g = n->group;
-    UNLINK(struct node, g->nodes, n)
+    UNLINK(struct node, g->nodes, n);
     if (g->plan.target == n || g->attempt.target == n || g->attempt.heir == n)
         failover_cancel(g);
     if (g->rumour == n)
@@ -126,7 +118,7 @@ struct member *member_add(struct group *g, const char *id, struct str host, uint
 void member_remove(struct member *m)
 {
     struct group *g = m->group;
-    UNLINK(struct member, g->members, m)
+    UNLINK(struct member, g->members, m);
     if (g->retiring == m)
         g->retiring = NULL;
     link_forget(&m->peer->link, m);
@@ -188,6 +180,12 @@ struct group *group_add(struct sentinel *s, struct str name, struct str host, ui
     config_init_group(g);
     g->master = node_add(g, host, port);
     return g;
+}
+
+void group_announce(const struct group *g)
+{
+    event_node(g->master, LOG_LEVEL_WARNING, "+monitor",
+               brief("quorum %d", (int)g->settings.quorum).text);
 }
 
 void group_remove(struct group *g)

@@ -227,6 +227,7 @@ struct group {
 struct group *group_find(const struct sentinel *s, struct str name);
 /* Adds a group with default settings. The name must be new. Announces and saves nothing. */
 struct group *group_add(struct sentinel *s, struct str name, struct str host, uint16_t port);
+void group_announce(const struct group *g); /* +monitor */
 void group_remove(struct group *g);
 /* Has the group stepped before the loop next sleeps. */
 void group_wake(struct group *g);

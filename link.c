@@ -3,7 +3,6 @@
 #include "sentinel.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #define DIAL_TIMEOUT_US MS(1000)
 #define PATIENCE_US MS(500)
@@ -49,6 +48,11 @@ bool address_is(const struct address *a, struct str host, int64_t port)
 const char *address_host(const struct address *a)
 {
     return a->ip[0] == '\0' || a->sentinel->settings.announce_hostnames ? a->host : a->ip;
+}
+
+struct brief address_text(const struct address *a)
+{
+    return endpoint(address_host(a), a->port);
 }
 
 static void recall_scout(struct link *l)
@@ -132,7 +136,7 @@ static void take_input(struct link *l, struct conn *conn)
             return;
         }
         const struct str message = {input.data, l->scan.size};
-        input = (struct str){input.data + message.size, input.size - message.size};
+        input = str_skip(input, message.size);
         l->scan = (struct resp_scan){0};
         deliver(l, message);
     }
@@ -203,7 +207,7 @@ static bool broken(struct link *l)
         recall_scout(l);
         l->scout = net_connect(s->net, l->dialled_ip, l->address->port, on_scout, l);
         l->scout->expecting = true;
-        buf_add(&l->scout->out, str_of("*1\r\n$4\r\nPING\r\n"));
+        resp_add_command(&l->scout->out, WORDS("PING"));
         l->scouted_us = s->now_us;
         due(s, s->now_us + DIAL_TIMEOUT_US);
     }
@@ -251,18 +255,12 @@ void link_send(struct link *l, reply_handler *handler, void *owner, const char *
         l->first = 0;
     }
     struct sentinel *s = l->address->sentinel;
-    const int64_t now_us = s->now_us;
-    l->requests[l->first + l->pending++] = (struct request){handler, owner, now_us};
+    l->requests[l->first + l->pending++] = (struct request){handler, owner, s->now_us};
     if (l->waiting_us == 0)
-        l->waiting_us = now_us;
+        l->waiting_us = s->now_us;
     due(s, l->waiting_us + MS(s->tuning.link_timeout_ms));
 
-    size_t count = 0;
-    while (words[count] != NULL)
-        count++;
-    resp_add_array(&l->conn->out, count);
-    for (size_t i = 0; i < count; i++)
-        resp_add_string(&l->conn->out, str_of(words[i]));
+    resp_add_command(&l->conn->out, words);
     l->conn->expecting = true;
     net_send(l->conn);
 }

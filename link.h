@@ -70,6 +70,7 @@ void address_free(struct address *a);
 bool address_is(const struct address *a, struct str host, int64_t port);
 /* The host that clients and peers are told: the name or the IP, by announce-hostnames. */
 const char *address_host(const struct address *a);
+struct brief address_text(const struct address *a); /* that, and the port */
 
 /* Dials, redials at most `redial_us` apart, and replaces a connection that has gone quiet. */
 void link_step(struct link *l, int64_t redial_us);
@@ -77,7 +78,6 @@ void link_close(struct link *l);
 void link_free(struct link *l);
 /* Queues a command whose words end with NULL. Without a connection it does nothing. */
 void link_send(struct link *l, reply_handler *handler, void *owner, const char *const words[]);
-#define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 /* Discards the replies that `owner` is waiting for. */
 void link_forget(struct link *l, const void *owner);
 /* A copy of an error's text that is safe to log. */

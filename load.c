@@ -1,11 +1,11 @@
 /* Loading: reads every line first, then applies them in passes, so that their order is free. */
 #include "acl.h"
 #include "event.h"
+#include "peer.h"
 #include "store.h"
 
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum { INCLUDE_DEPTH_MAX = 16 };
 
@@ -77,8 +77,9 @@ PRINTF(2, 3) static bool fail(struct loader *ld, const char *format, ...)
     buf_vprintf(&text, format, args);
     va_end(args);
     if (ld->line->error == NULL)
-        ld->line->error = must_copy(buf_str(&text));
-    buf_free(&text);
+        ld->line->error = text.data;
+    else
+        buf_free(&text);
     return false;
 }
 
@@ -88,15 +89,8 @@ static char *locate(const struct store *store, const char *path)
     struct buf full = {0};
     if (path[0] != '/' && store->folder != NULL)
         buf_printf(&full, "%s/", strcmp(store->folder, "/") != 0 ? store->folder : "");
-    buf_add(&full, str_of(path));
+    buf_put(&full, path);
     return full.data;
-}
-
-static struct str without_mark(struct str text)
-{
-    if (str_starts(text, "\xef\xbb\xbf"))
-        str_cut(&text, '\xbf');
-    return text;
 }
 
 static bool take_int(struct loader *ld, size_t i, const char *what, int64_t min, int64_t max,
@@ -299,7 +293,7 @@ static void load_monitor(struct loader *ld)
     ld->line->group = must_copy(ld->arg[0]);
     assign(ld, setting_table, ld->arg + 3, 1);
     if (ld->line->source == SOURCE_GIVEN)
-        ld->line->declares = digest_add(port, host);
+        ld->line->declares = str_digest(port, host);
     note_mention(ld);
 }
 
@@ -453,7 +447,7 @@ static void load_include(struct loader *ld)
     else if (wildcard != NULL)
         os_match_files(ld->s->os, path, &paths);
     else
-        buf_add(&paths, str_of(path));
+        buf_put(&paths, path);
     if (++ld->depth > INCLUDE_DEPTH_MAX)
         ld->too_deep = !fail(ld, "includes are nested too deeply; does a file include itself?");
     for (struct str rest = buf_str(&paths); rest.size > 0 && !ld->too_deep; ld->line = line)
@@ -631,7 +625,7 @@ static void read_text(struct loader *ld, const char *path, struct str text, enum
     }
     const char ending = str_has(text, "\n") ? '\n' : '\r';
     bool generated = false;
-    text = without_mark(text);
+    text = str_unmarked(text);
     for (uint32_t number = 1; text.size > 0; number++) {
         struct str row = str_cut(&text, ending);
         while (row.size > 0 && row.data[row.size - 1] == '\r')
@@ -657,7 +651,7 @@ static void read_file(struct loader *ld, const char *path, enum source source)
 {
     struct buf text = {0};
     const int error = os_read_file(ld->s->os, path, &text);
-    const uint32_t digest = digest_add(0, buf_str(&text));
+    const uint32_t digest = str_digest(0, buf_str(&text));
     if (error != 0 && ld->depth > 0)
         fail(ld, "cannot read %s: %s", path, strerror(error));
     else if (error != 0 && (error != ENOENT || source != SOURCE_STATE))
@@ -675,7 +669,7 @@ bool config_state_current(struct sentinel *s)
 {
     struct buf text = {0};
     os_read_file(s->os, s->store->path, &text);
-    const bool current = digest_add(0, buf_str(&text)) == s->store->loaded_digest;
+    const bool current = str_digest(0, buf_str(&text)) == s->store->loaded_digest;
     buf_free(&text);
     return current;
 }
@@ -693,8 +687,7 @@ static bool read_password(struct sentinel *s, struct group *g, const char *name,
     struct buf text = {0};
     char *path = locate(s->store, file);
     const int error = os_read_file(s->os, path, &text);
-    struct str password = without_mark(buf_str(&text));
-    password.size = strcspn(password.data, "\r\n");
+    const struct str password = str_first_line(&text);
     if (error != 0 || password.size == 0) {
         buf_printf(errors, "%s: cannot read the %s-file: %s\n", path, name,
                    error != 0 ? strerror(error) : "its first line is empty");
@@ -709,12 +702,10 @@ static bool read_password(struct sentinel *s, struct group *g, const char *name,
 
 static void read_passwords(struct sentinel *s, struct buf *errors)
 {
-    struct peer *p;
     bool changed = read_password(s, NULL, "requirepass", s->settings.requirepass_file, errors);
     changed |= read_password(s, NULL, "sentinel-pass", s->settings.sentinel_pass_file, errors);
     if (changed)
-        EACH (p, s->peers)
-            link_close(&p->link);
+        peer_reconnect(s);
     for (size_t i = 0; i < s->group_count; i++) {
         struct group *g = s->groups[i];
         if (read_password(s, g, "auth-pass", g->settings.auth_pass_file, errors))
@@ -754,7 +745,6 @@ static void read_state(struct loader *ld)
 {
     const struct settings *settings = &ld->s->settings;
     struct line *l;
-    struct buf name = {0};
     if (settings->state_file == NULL && ld->store->config_path != NULL) {
         ld->store->path = must_copy(str_of(ld->store->config_path));
         return;
@@ -763,9 +753,8 @@ static void read_state(struct loader *ld)
         l->source = SOURCE_GIVEN;
         l->fate = FATE_DROP;
     }
-    buf_printf(&name, "sentinel-%d.state", (int)settings->port);
-    ld->store->path = locate(ld->store, settings->state_file ? settings->state_file : name.data);
-    buf_free(&name);
+    const struct brief name = brief("sentinel-%d.state", (int)settings->port);
+    ld->store->path = locate(ld->store, settings->state_file ? settings->state_file : name.text);
     read_file(ld, ld->store->path, SOURCE_STATE);
 }
 
@@ -779,7 +768,7 @@ static void survey(struct loader *ld)
     EACH (l, ld->store->lines) {
         ld->ours_rewritten |= l->generated && l->source != SOURCE_GIVEN;
         if (l->directive != NULL && l->directive->apply == load_user) {
-            digest = digest_add(digest, str_of(l->text));
+            digest = str_digest(digest, str_of(l->text));
             given |= l->source != SOURCE_IN_PLACE;
         }
     }

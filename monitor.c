@@ -6,7 +6,6 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #define GLANCE_US MS(500)
 #define COMPLAINT_LIFE_US MS(3000)
@@ -489,13 +488,12 @@ static void on_message(void *owner, struct reply *reply)
 static void greet(struct node *n, struct link *l, const char *purpose)
 {
     const struct group_settings *settings = &n->group->settings;
-    char name[32];
     if (settings->auth_pass != NULL && settings->auth_user != NULL)
         monitor_send(n, l, NULL, WORDS("AUTH", settings->auth_user, settings->auth_pass));
     else if (settings->auth_pass != NULL)
         monitor_send(n, l, NULL, WORDS("AUTH", settings->auth_pass));
-    snprintf(name, sizeof name, "sentinel-%.8s-%s", n->group->sentinel->id, purpose);
-    monitor_send(n, l, NULL, WORDS("CLIENT", "SETNAME", name));
+    const struct brief name = brief("sentinel-%.8s-%s", n->group->sentinel->id, purpose);
+    monitor_send(n, l, NULL, WORDS("CLIENT", "SETNAME", name.text));
 }
 
 static void on_commands_link(void *owner, enum link_event event)

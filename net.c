@@ -10,11 +10,9 @@
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
-#include <time.h>
 #include <unistd.h>
 
 enum {
@@ -60,21 +58,14 @@ struct net {
     char scratch[READ_BYTES];
 };
 
-union endpoint {
+union socket_address {
     struct sockaddr any;
     struct sockaddr_in v4;
     struct sockaddr_in6 v6;
     struct sockaddr_un local;
 };
 
-static int64_t clock_us(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000000 + now.tv_nsec / 1000;
-}
-
-static socklen_t make_endpoint(union endpoint *e, const char *ip, uint16_t port)
+static socklen_t make_address(union socket_address *e, const char *ip, uint16_t port)
 {
     memset(e, 0, sizeof *e);
     if (inet_pton(AF_INET, ip, &e->v4.sin_addr) == 1) {
@@ -256,7 +247,7 @@ static void flush(struct queue *queue, size_t count)
 uint16_t net_address(const struct conn *conn, bool local, char ip[IP_SIZE])
 {
     const int fd = ((const struct socket *)conn)->fd;
-    union endpoint e = {0};
+    union socket_address e = {0};
     socklen_t size = sizeof e;
     ip[0] = '\0';
     if ((local ? getsockname(fd, &e.any, &size) : getpeername(fd, &e.any, &size)) != 0)
@@ -268,7 +259,7 @@ uint16_t net_address(const struct conn *conn, bool local, char ip[IP_SIZE])
     return 0;
 }
 
-static int open_socket(const union endpoint *e)
+static int open_socket(const union socket_address *e)
 {
     const int fd = socket(e->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd >= 0 && e->any.sa_family != AF_UNIX)
@@ -279,9 +270,9 @@ static int open_socket(const union endpoint *e)
 struct conn *net_connect(struct net *net, const char *ip, uint16_t port, conn_handler *handler,
                          void *owner)
 {
-    union endpoint to, from;
-    const socklen_t size = make_endpoint(&to, ip, port);
-    make_endpoint(&from, net->options.source_ip != NULL ? net->options.source_ip : "", 0);
+    union socket_address to, from;
+    const socklen_t size = make_address(&to, ip, port);
+    make_address(&from, net->options.source_ip != NULL ? net->options.source_ip : "", 0);
     const int fd = open_socket(&to);
     const bool bound =
         fd >= 0 && (from.any.sa_family != to.any.sa_family || bind(fd, &from.any, size) == 0);
@@ -313,7 +304,7 @@ static void finish_connecting(struct socket *s)
 }
 
 /* Accepted sockets inherit the listener's options. */
-static bool start_listening(struct net *net, const union endpoint *e, socklen_t size,
+static bool start_listening(struct net *net, const union socket_address *e, socklen_t size,
                             conn_handler *handler, void *owner)
 {
     const int fd = open_socket(e);
@@ -338,15 +329,15 @@ static bool start_listening(struct net *net, const union endpoint *e, socklen_t 
 
 bool net_listen(struct net *net, const char *ip, uint16_t port, conn_handler *handler, void *owner)
 {
-    union endpoint e;
-    const socklen_t size = make_endpoint(&e, ip, port);
+    union socket_address e;
+    const socklen_t size = make_address(&e, ip, port);
     return start_listening(net, &e, size, handler, owner);
 }
 
 bool net_listen_unix(struct net *net, const char *path, unsigned mode, conn_handler *handler,
                      void *owner)
 {
-    union endpoint e = {.local.sun_family = AF_UNIX};
+    union socket_address e = {.local.sun_family = AF_UNIX};
     struct stat old;
     if (strlen(path) >= sizeof e.local.sun_path) {
         errno = ENAMETOOLONG;
@@ -452,11 +443,11 @@ bool net_wait(struct net *net, int64_t until_us)
     if (net->notified || net->leisurely.first != NULL)
         until_us = 0;
 
-    net->now_us = clock_us();
+    net->now_us = os_now_us(net->options.os);
     const enum tier tier = choose_tier(net, &until_us);
     const int64_t sleep_ms = least(most(until_us - net->now_us + 999, 0) / 1000, 3600000);
     int count = poll(net->fds, (nfds_t)net->end[tier], (int)sleep_ms);
-    net->now_us = clock_us();
+    net->now_us = os_now_us(net->options.os);
     for (size_t t = 0; t <= tier; t++)
         net->scanned_us[t] = net->now_us;
 

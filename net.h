@@ -3,7 +3,7 @@
 #ifndef NET_H
 #define NET_H
 
-#include "text.h"
+#include "os.h"
 
 struct net;
 struct conn;
@@ -45,6 +45,7 @@ int64_t net_room(const struct net *net);
 /* The rest is for main() alone. Failures set errno. */
 
 struct net_options {
+    struct os *os;
     const char *source_ip; /* or NULL */
     int backlog, keepalive_s;
     int64_t sockets_max;

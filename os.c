@@ -15,7 +15,6 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -311,11 +310,11 @@ void os_save(struct os *os, const char *path, struct buf *content, os_done *done
 
 /* ---- Names ---- */
 
-static int lookup_work(struct os_job *job)
+bool os_resolve_now(const char *host, char ip[IP_SIZE])
 {
     struct addrinfo *found;
-    if (getaddrinfo(job->name, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found) != 0)
-        return ENOENT;
+    if (getaddrinfo(host, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found) != 0)
+        return false;
     /* Servers listen on IPv4 more often than on IPv6. */
     const struct addrinfo *best = found;
     for (const struct addrinfo *a = found; best->ai_family != AF_INET && (a = a->ai_next) != NULL;)
@@ -326,9 +325,14 @@ static int lookup_work(struct os_job *job)
         address = &((const struct sockaddr_in *)address)->sin_addr;
     else
         address = &((const struct sockaddr_in6 *)address)->sin6_addr;
-    inet_ntop(best->ai_family, address, job->ip, IP_SIZE);
+    inet_ntop(best->ai_family, address, ip, IP_SIZE);
     freeaddrinfo(found);
-    return 0;
+    return true;
+}
+
+static int lookup_work(struct os_job *job)
+{
+    return os_resolve_now(job->name, job->ip) ? 0 : ENOENT;
 }
 
 static void start_lookups(struct os *os)
@@ -417,11 +421,10 @@ void os_flush(struct os *os)
     os->logging = true;
     job_start(job);
     if (os->dropped > 0) {
-        char note[80];
-        snprintf(note, sizeof(note), "the log was blocked: %lld lines were dropped",
-                 (long long)os->dropped);
+        os_log(os, LOG_LEVEL_WARNING,
+               str_of(brief("the log was blocked: %lld lines were dropped", (long long)os->dropped)
+                          .text));
         os->dropped = 0;
-        os_log(os, LOG_LEVEL_WARNING, str_of(note));
     }
 }
 
@@ -504,10 +507,7 @@ static bool collect(struct os *os, bool deliver)
         return false;
     if (job == NULL)
         return true;
-    struct os_job **at = &os->running;
-    while (*at != job)
-        at = &(*at)->next;
-    *at = job->next;
+    UNLINK(struct os_job, os->running, job);
     os->lookups -= job->work == lookup_work;
     os->logging &= job->work != log_work;
     if (deliver && job->done != NULL)

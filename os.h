@@ -59,6 +59,7 @@ void os_destroy(struct os *os);
 bool os_open_log(struct os *os, const char *path, bool to_syslog);
 /* Creates the file if need be and keeps other sentinels from it, across os_save(). */
 bool os_lock(struct os *os, const char *path);
+bool os_resolve_now(const char *host, char ip[IP_SIZE]); /* it blocks */
 /* Starts writing what has been logged. Call it before sleeping. */
 void os_flush(struct os *os);
 /* Readable when os_dispatch() has work. From this call on, signals are reported through it. */

@@ -72,9 +72,7 @@ static void check_twin(struct group *g, const struct hello *hello)
     s->twin_us = s->now_us;
     if (s->twin != NULL)
         return;
-    struct buf twin = {0};
-    buf_printf(&twin, "%.*s:%u", (int)hello->host.size, hello->host.data, hello->port);
-    s->twin = twin.data;
+    s->twin = must_copy(str_of(brief("%.*s:%u", QUOTED(hello->host), hello->port).text));
     event_log(s, LOG_LEVEL_WARNING,
               "duplicate id %s: the sentinel at %s uses it too; remove \"sentinel myid\" from the "
               "file of one and restart it",
@@ -103,7 +101,6 @@ static struct member *hello_sender(struct group *g, const struct hello *hello, b
         member_remove(squatter);
         m = member_add(g, hello->id, hello->host, hello->port);
     }
-
     return m;
 }
 
@@ -210,7 +207,6 @@ static void on_link(void *owner, enum link_event event)
 {
     struct peer *p = owner;
     struct sentinel *s = p->address.sentinel;
-    char name[32];
     p->verified &= p->link.open;
     if (!p->link.open || p->address.named)
         s->watch_us = 0;
@@ -222,8 +218,8 @@ static void on_link(void *owner, enum link_event event)
         link_send(&p->link, NULL, p, WORDS("AUTH", s->settings.sentinel_user, password(s)));
     else if (p->vouched && password(s) != NULL)
         link_send(&p->link, NULL, p, WORDS("AUTH", password(s)));
-    snprintf(name, sizeof name, "sentinel-%.8s-cmd", s->id);
-    link_send(&p->link, NULL, p, WORDS("CLIENT", "SETNAME", name));
+    link_send(&p->link, NULL, p,
+              WORDS("CLIENT", "SETNAME", brief("sentinel-%.8s-cmd", s->id).text));
     link_send(&p->link, on_id, p, WORDS("SENTINEL", "MYID"));
     link_send(&p->link, on_version, p, WORDS("INFO", "server"));
 }
@@ -232,6 +228,13 @@ void peer_init(struct peer *p)
 {
     p->link = (struct link){.address = &p->address, .owner = p, .notify = on_link};
     p->ping_period_us = NEVER;
+}
+
+void peer_reconnect(struct sentinel *s)
+{
+    struct peer *p;
+    EACH (p, s->peers)
+        link_close(&p->link);
 }
 
 void peer_step_link(struct peer *p)
@@ -329,16 +332,15 @@ static void compare_settings(struct member *m)
     const struct group_settings *ours = &m->group->settings;
     const bool differs = m->view.watches && (m->view.down_after_ms != ours->down_after_ms ||
                                              m->view.quorum != ours->quorum);
-    char detail[160];
     if (differs == m->differs)
         return;
     m->differs = differs;
-    snprintf(detail, sizeof detail,
-             "#down-after-milliseconds %" PRId64 " (ours %" PRId64 ") quorum %" PRId64
-             " (ours %" PRId64 ")",
-             m->view.down_after_ms, ours->down_after_ms, m->view.quorum, ours->quorum);
+    const struct brief detail =
+        brief("#down-after-milliseconds %" PRId64 " (ours %" PRId64 ") quorum %" PRId64
+              " (ours %" PRId64 ")",
+              m->view.down_after_ms, ours->down_after_ms, m->view.quorum, ours->quorum);
     event_member(m, LOG_LEVEL_WARNING, differs ? "+config-mismatch" : "-config-mismatch",
-                 differs ? detail : NULL);
+                 differs ? detail.text : NULL);
 }
 
 /* Unvoted failovers can give one epoch two masters. We yield to the one that is up, then to the one
@@ -426,9 +428,8 @@ void peer_ask(struct member *m, int64_t since_us, int64_t period_us)
     if (!m->confirmed || !m->peer->verified || (pending && !vote_unasked) ||
         !(stale || vote_unasked || due(s, m->answered_us + period_us)))
         return;
-    char port[8], epoch[24];
-    snprintf(port, sizeof port, "%u", g->master->address.port);
-    snprintf(epoch, sizeof epoch, "%" PRId64, standing ? g->attempt.epoch : s->current_epoch);
+    const struct address *master = &g->master->address;
+    const int64_t epoch = standing ? g->attempt.epoch : s->current_epoch;
     m->sent_us = s->now_us;
     link_send(l, on_record, m, WORDS("SENTINEL", "MASTER", g->name));
     link_send(l, on_address, m, WORDS("SENTINEL", "GET-MASTER-ADDR-BY-NAME", g->name));
@@ -437,8 +438,8 @@ void peer_ask(struct member *m, int64_t since_us, int64_t period_us)
         link_send(l, on_opinion, m, WORDS("PING"));
     else
         link_send(l, on_opinion, m,
-                  WORDS("SENTINEL", "IS-MASTER-DOWN-BY-ADDR", address_host(&g->master->address),
-                        port, epoch, standing ? s->id : "*"));
+                  WORDS("SENTINEL", "IS-MASTER-DOWN-BY-ADDR", address_host(master),
+                        decimal(master->port).text, decimal(epoch).text, standing ? s->id : "*"));
 }
 
 bool peer_ask_all(struct group *g, int64_t since_us)

@@ -36,6 +36,7 @@ static inline int64_t peer_hello_life_us(const struct sentinel *s)
 }
 
 void peer_init(struct peer *p);
+void peer_reconnect(struct sentinel *s); /* all, after our credentials changed */
 void peer_step_link(struct peer *p);
 void peer_step(struct group *g);
 

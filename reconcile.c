@@ -7,7 +7,6 @@
 #include "select.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 #define UNVOTED_US MS(8000)   /* stock's time for news of an unvoted failover to arrive */
 #define DEFERENCE_US MS(1000) /* others leave repointing to the leader for this long */
@@ -22,8 +21,7 @@ static void on_rewrite(void *owner, struct reply *reply)
     const bool failed = reply->value.type == RESP_ERROR;
     if (failed && !n->rewrite_failed)
         event_log(n->group->sentinel, LOG_LEVEL_WARNING, "the role of %s:%u was not saved: %.*s",
-                  n->address.host, n->address.port,
-                  (int)least((int64_t)reply->value.text.size, 200), reply->value.text.data);
+                  n->address.host, n->address.port, QUOTED(reply->value.text));
     n->rewrite_failed = failed;
 }
 
@@ -48,14 +46,12 @@ static void on_order(void *owner, struct reply *reply)
  * refused the change itself, its clients are dropped only after it has obeyed. */
 void reconcile_order(struct node *n, const struct node *upstream)
 {
-    char port[8] = "ONE";
-    const char *host = "NO";
     sentinel_tick(n->group->sentinel);
-    if (upstream != NULL) {
-        host = upstream == n ? "127.0.0.1" : address_host(&upstream->address);
-        snprintf(port, sizeof port, "%u", upstream == n ? 0 : upstream->address.port);
-    }
-    monitor_send(n, &n->commands, on_order, WORDS("SLAVEOF", host, port));
+    monitor_send(n, &n->commands, on_order,
+                 upstream == NULL ? WORDS("SLAVEOF", "NO", "ONE")
+                 : upstream == n  ? WORDS("SLAVEOF", "127.0.0.1", "0")
+                                  : WORDS("SLAVEOF", address_host(&upstream->address),
+                                          decimal(upstream->address.port).text));
     if (!n->owes_kill && (upstream != NULL || n->info.role != ROLE_MASTER))
         drop_clients(n);
     if (upstream != n)
@@ -73,10 +69,9 @@ static void on_pause(void *owner, struct reply *reply)
 
 void reconcile_pause(struct node *n, bool pause)
 {
-    char lease_ms[24];
-    snprintf(lease_ms, sizeof lease_ms, "%" PRId64, PAUSE_LEASE_US / 1000);
     if (pause) {
-        monitor_send(n, &n->commands, on_pause, WORDS("CLIENT", "PAUSE", lease_ms, "WRITE"));
+        monitor_send(n, &n->commands, on_pause,
+                     WORDS("CLIENT", "PAUSE", decimal(PAUSE_LEASE_US / 1000).text, "WRITE"));
         monitor_resample(n);
     } else {
         monitor_send(n, &n->commands, NULL, WORDS("CLIENT", "UNPAUSE"));
@@ -276,10 +271,9 @@ static bool probe(struct group *g)
         *f = (struct fence){.probe_us = 0};
         if (!monitor_sample(m, s->now_us - FENCE_PROBE_US, NEVER) || !m->hellos.open)
             return false;
-        char count[24];
-        snprintf(count, sizeof count, "%" PRId64, m->info.replica_count);
         monitor_say_hello(m);
-        monitor_send(m, &m->hellos, on_wait, WORDS("WAIT", count, "150"));
+        monitor_send(m, &m->hellos, on_wait,
+                     WORDS("WAIT", decimal(m->info.replica_count).text, "150"));
         f->probe_us = s->now_us;
         f->probe_offset = m->info.offset;
     }

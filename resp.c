@@ -1,7 +1,5 @@
 #include "resp.h"
 
-#include <string.h>
-
 enum { HEADER_BYTES_MAX = 23, VERBATIM_PREFIX_BYTES = 4 };
 
 static const struct str line_end = {"\r\n", 2};
@@ -94,8 +92,7 @@ static struct resp_value take_string(struct str *message, char type, size_t size
 {
     const size_t prefix = type == '=' ? VERBATIM_PREFIX_BYTES : 0;
     const struct str text = {message->data + prefix, size - prefix};
-    message->data += size + line_end.size;
-    message->size -= size + line_end.size;
+    *message = str_skip(*message, size + line_end.size);
     return (struct resp_value){type == '!' ? RESP_ERROR : RESP_STRING, text, 0};
 }
 
@@ -139,7 +136,7 @@ struct resp_value resp_next(struct str *message)
 
 static enum resp_status invalid(struct buf *error, const char *cause)
 {
-    buf_add(error, str_of(cause));
+    buf_put(error, cause);
     return RESP_INVALID;
 }
 
@@ -213,23 +210,12 @@ enum resp_status resp_request(struct resp_scan *scan, struct str input, bool aut
     return scan_words(scan, input, authenticated, out, error);
 }
 
-/* These two write backwards from `end`, and return the start. */
-static char *put_number(char *end, int64_t number)
-{
-    uint64_t rest = number < 0 ? 0 - (uint64_t)number : (uint64_t)number;
-    do
-        *--end = (char)('0' + rest % 10);
-    while ((rest /= 10) > 0);
-    if (number < 0)
-        *--end = '-';
-    return end;
-}
-
+/* Writes backwards from `end`, and returns the start. */
 static char *put_header(char *end, char type, int64_t number)
 {
     *--end = '\n';
     *--end = '\r';
-    end = put_number(end, number);
+    end = put_decimal(end, number);
     *--end = type;
     return end;
 }
@@ -253,10 +239,20 @@ void resp_add_string(struct buf *out, struct str text)
     buf_add(out, line_end);
 }
 
+void resp_add_command(struct buf *out, const char *const words[])
+{
+    size_t count = 0;
+    while (words[count] != NULL)
+        count++;
+    resp_add_array(out, count);
+    for (size_t i = 0; i < count; i++)
+        resp_add_string(out, str_of(words[i]));
+}
+
 void resp_add_decimal(struct buf *out, int64_t number)
 {
     char bytes[2 * HEADER_BYTES_MAX], *end = bytes + sizeof bytes - line_end.size;
-    char *digits = put_number(end, number);
+    char *digits = put_decimal(end, number);
     const char *start = put_header(digits, '$', end - digits);
     memcpy(end, line_end.data, line_end.size);
     buf_add(out, (struct str){start, (size_t)(end - start) + line_end.size});
@@ -283,7 +279,7 @@ void resp_add_aggregate(struct buf *out, bool resp3, char type, size_t count)
 void resp_add_null(struct buf *out, bool resp3, char type)
 {
     if (resp3)
-        buf_add(out, str_of("_\r\n"));
+        buf_put(out, "_\r\n");
     else
         resp_add_header(out, type, -1);
 }

@@ -52,6 +52,9 @@ enum resp_status resp_request(struct resp_scan *scan, struct str input, bool aut
 void resp_add_header(struct buf *out, char type, int64_t number);
 void resp_add_array(struct buf *out, size_t count);
 void resp_add_string(struct buf *out, struct str text);
+/* A request whose words end with NULL. */
+void resp_add_command(struct buf *out, const char *const words[]);
+#define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 /* A number as a string. */
 void resp_add_decimal(struct buf *out, int64_t number);
 /* A status ('+') or an error ('-'). Line breaks become spaces. */

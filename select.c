@@ -1,7 +1,5 @@
 #include "select.h"
 
-#include <string.h>
-
 /* INFO gives ages in whole seconds, and we glance at replicas once a second. */
 #define SYNC_SLACK_US MS(4000)
 

@@ -5,8 +5,6 @@
 
 #include "group.h"
 
-#include <string.h>
-
 /* From least to most. */
 enum holding {
     HOLDS_NOTHING,

@@ -3,16 +3,13 @@
 #include "client.h"
 #include "event.h"
 
-#include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <netdb.h>
 #include <poll.h>
 #include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -86,7 +83,7 @@ static bool parse_arguments(struct program *p, char **argv)
                  argv[1] != NULL && (first || (!is_option(argv[1]) && strcmp(argv[1], "-t") != 0));
                  first = false)
                 buf_add_word(&p->options, str_of(*++argv));
-            buf_add(&p->options, str_of("\n"));
+            buf_put(&p->options, "\n");
         } else if (p->path == NULL && **argv != '-') {
             p->path = *argv;
         } else {
@@ -215,17 +212,9 @@ static int64_t claim_sockets(struct sentinel *s)
 /* For our own addresses, before the loop starts. */
 static bool resolve_now(const char *host, char ip[IP_SIZE])
 {
-    struct addrinfo *found;
     if (strcmp(host, "*") == 0 || strcmp(host, "::*") == 0)
         host = host[0] == '*' ? "0.0.0.0" : "::";
-    if (str_to_ip(str_of(host), ip))
-        return true;
-    const bool known =
-        getaddrinfo(host, NULL, &(struct addrinfo){.ai_family = AF_INET}, &found) == 0;
-    if (known) {
-        inet_ntop(AF_INET, &((const struct sockaddr_in *)found->ai_addr)->sin_addr, ip, IP_SIZE);
-        freeaddrinfo(found);
-    }
+    const bool known = str_to_ip(str_of(host), ip) || os_resolve_now(host, ip);
     errno = EADDRNOTAVAIL;
     return known;
 }
@@ -258,6 +247,7 @@ static bool open_sockets(struct program *p)
     if (settings->source_ip != NULL && !resolve_now(settings->source_ip, p->source_ip))
         return refuse("bind-source-addr %s: no such host", settings->source_ip);
     s->net = net_create(&(struct net_options){
+        .os = s->os,
         .source_ip = settings->source_ip != NULL ? p->source_ip : NULL,
         .backlog = (int)settings->backlog,
         .keepalive_s = (int)settings->keepalive_s,

@@ -6,7 +6,6 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum severity { PROBLEM, RISK, SEVERITIES }; /* a problem rules out a failover */
 
@@ -72,25 +71,11 @@ void status_escape(struct buf *out, enum status_format format, const char *text)
     }
 }
 
-void status_endpoint(struct buf *out, const char *host, uint16_t port)
-{
-    const bool bracketed = strchr(host, ':') != NULL;
-    buf_add(out, str_of(bracketed ? "[" : ""));
-    buf_add(out, str_of(host));
-    buf_add(out, str_of(bracketed ? "]:" : ":"));
-    buf_add_int(out, port);
-}
-
 const char *status_word(const struct group *g)
 {
     if (g->odown_us != 0)
         return "odown";
     return g->master->down_us != 0 ? "sdown" : "ok";
-}
-
-static void add_address(struct buf *out, const struct address *a)
-{
-    status_endpoint(out, address_host(a), a->port);
 }
 
 /* Gathering the facts */
@@ -102,10 +87,8 @@ static void note(struct findings *f, enum severity severity, const struct addres
 {
     struct buf *texts = &f->texts[severity];
     va_list args;
-    if (about != NULL) {
-        add_address(texts, about);
-        buf_add(texts, str_of(" "));
-    }
+    if (about != NULL)
+        buf_printf(texts, "%s ", address_text(about).text);
     va_start(args, format);
     buf_vprintf(texts, format, args);
     va_end(args);
@@ -259,20 +242,8 @@ static const char *member_state(const struct member *m)
 /* Appends `before` as it is, then `text` escaped. */
 static void put(const struct report *r, const char *before, const char *text)
 {
-    buf_add(r->out, str_of(before));
+    buf_put(r->out, before);
     status_escape(r->out, r->format, text);
-}
-
-static void put_number(const struct report *r, const char *before, int64_t number)
-{
-    buf_add(r->out, str_of(before));
-    buf_add_int(r->out, number);
-}
-
-static void put_address(const struct report *r, const char *before, const struct address *a)
-{
-    buf_add(r->out, str_of(before));
-    add_address(r->out, a);
 }
 
 /* Text */
@@ -294,30 +265,30 @@ static void text_group(const struct report *r, const struct health *h)
     const struct member *m;
     put(r, "\n\n", g->name);
     put(r, ": ", h->ready ? "can fail over" : "CANNOT fail over");
-    put_address(r, "\n  master    ", &g->master->address);
+    put(r, "\n  master    ", address_text(&g->master->address).text);
     put(r, "  ", status_word(g));
-    put_number(r, ", epoch ", g->config_epoch);
+    buf_put_int(r->out, ", epoch ", g->config_epoch);
     if (g->attempt.stage != STAGE_IDLE)
         put(r, ", failing over: ", failover_stage_name(g->attempt.stage));
     EACH (n, g->nodes) {
         if (n == g->master)
             continue;
         const enum verdict verdict = judge(n);
-        put_address(r, "\n  replica   ", &n->address);
-        put_number(r, "  lag ", lag_bytes(n));
+        put(r, "\n  replica   ", address_text(&n->address).text);
+        buf_put_int(r->out, "  lag ", lag_bytes(n));
         put(r, " bytes, ", verdict == VERDICT_ELIGIBLE ? "eligible" : "not eligible: ");
         put(r, "", verdict == VERDICT_ELIGIBLE ? "" : select_reason(verdict));
         put(r, "", n == h->successor ? ", would be promoted" : "");
     }
     EACH (m, g->members) {
-        put_address(r, "\n  peer      ", &m->peer->address);
+        put(r, "\n  peer      ", address_text(&m->peer->address).text);
         put(r, "  ", member_state(m));
         put(r, m->peer->stock ? ", stock, id " : ", id ", m->peer->id);
     }
-    put_number(r, "\n  voters    ", h->voters.usable);
-    put_number(r, " of ", h->voters.total);
-    put_number(r, " alive, ", h->voters.needed);
-    put_number(r, " needed, quorum ", g->settings.quorum);
+    buf_put_int(r->out, "\n  voters    ", h->voters.usable);
+    buf_put_int(r->out, " of ", h->voters.total);
+    buf_put_int(r->out, " alive, ", h->voters.needed);
+    buf_put_int(r->out, " needed, quorum ", g->settings.quorum);
     if (g->outcome.count == 0)
         put(r, "\n  failover  ", "none since this sentinel started");
     else
@@ -374,8 +345,8 @@ static void json_members(const struct report *r, const struct group *g)
             continue;
         const enum verdict verdict = judge(n);
         json_next(r);
-        put_address(r, "{\"address\":\"", &n->address);
-        put_number(r, "\",\"lag_bytes\":", lag_bytes(n));
+        put(r, "{\"address\":\"", address_text(&n->address).text);
+        buf_put_int(r->out, "\",\"lag_bytes\":", lag_bytes(n));
         put(r, ",\"eligible\":", truth(verdict == VERDICT_ELIGIBLE));
         put(r, ",\"reason\":\"", verdict == VERDICT_ELIGIBLE ? "" : select_reason(verdict));
         put(r, "\"}", "");
@@ -383,7 +354,7 @@ static void json_members(const struct report *r, const struct group *g)
     put(r, "],\"peers\":[", "");
     EACH (m, g->members) {
         json_next(r);
-        put_address(r, "{\"address\":\"", &m->peer->address);
+        put(r, "{\"address\":\"", address_text(&m->peer->address).text);
         put(r, "\",\"id\":\"", m->peer->id);
         put(r, "\",\"state\":\"", member_state(m));
         put(r, "\",\"stock\":", truth(m->peer->stock));
@@ -399,21 +370,21 @@ static void json_group(const struct report *r, const struct health *h)
     json_next(r);
     put(r, "{\"name\":\"", g->name);
     put(r, "\",\"can_fail_over\":", truth(h->ready));
-    put_address(r, ",\"address\":\"", &g->master->address);
+    put(r, ",\"address\":\"", address_text(&g->master->address).text);
     put(r, "\",\"state\":\"", status_word(g));
-    put_number(r, "\",\"epoch\":", g->config_epoch);
+    buf_put_int(r->out, "\",\"epoch\":", g->config_epoch);
     put(r, ",\"failing_over\":", truth(g->attempt.stage != STAGE_IDLE));
-    put_number(r, ",\"quorum\":", g->settings.quorum);
-    put_number(r, ",\"voters\":{\"known\":", h->voters.total);
-    put_number(r, ",\"alive\":", h->voters.usable);
-    put_number(r, ",\"needed\":", h->voters.needed);
+    buf_put_int(r->out, ",\"quorum\":", g->settings.quorum);
+    buf_put_int(r->out, ",\"voters\":{\"known\":", h->voters.total);
+    buf_put_int(r->out, ",\"alive\":", h->voters.usable);
+    buf_put_int(r->out, ",\"needed\":", h->voters.needed);
     put(r, "},\"would_promote\":", h->successor == NULL ? "null" : "");
     if (h->successor != NULL) {
-        put_address(r, "\"", &h->successor->address);
+        put(r, "\"", address_text(&h->successor->address).text);
         put(r, "\"", "");
     }
     json_members(r, g);
-    put_number(r, ",\"failovers\":", g->outcome.count);
+    buf_put_int(r->out, ",\"failovers\":", g->outcome.count);
     put(r, ",\"last_failover\":", g->outcome.count == 0 ? "null" : "");
     if (g->outcome.count > 0)
         buf_printf(r->out, "{\"unix_ms\":%" PRId64 ",\"duration_us\":%" PRId64 ",\"led\":%s}",
@@ -478,15 +449,15 @@ static void metric_heading(struct buf *out, const struct metric *m)
 /* `master` is the label's value, or NULL. */
 static void metric_sample(const struct report *r, const struct metric *m, const char *master)
 {
-    buf_add(r->out, str_of("sentinel_"));
-    buf_add(r->out, str_of(m->name));
+    buf_put(r->out, "sentinel_");
+    buf_put(r->out, m->name);
     if (master != NULL)
         put(r, "{master=\"", master);
     const bool time = m->value != 0 && strstr(m->name, "_seconds") != NULL;
-    put_number(r, master != NULL ? "\"} " : " ", time ? m->value / MS(1000) : m->value);
+    buf_put_int(r->out, master != NULL ? "\"} " : " ", time ? m->value / MS(1000) : m->value);
     if (time)
         buf_printf(r->out, ".%06" PRId64, m->value % MS(1000));
-    buf_add(r->out, str_of("\n"));
+    buf_put(r->out, "\n");
 }
 
 static void write_metrics(const struct report *r)
@@ -545,11 +516,11 @@ void status_serve(struct sentinel *s, struct str request_line, struct buf *out)
     } else if (str_equal(path, "/healthz")) {
         struct report r = gather(s, STATUS_TEXT, &body);
         code = r.ready ? code : "503 Service Unavailable";
-        buf_add(&body, str_of(r.ready ? "ok\n" : "cannot fail over: see sentinel status\n"));
+        buf_put(&body, r.ready ? "ok\n" : "cannot fail over: see sentinel status\n");
         discard(&r);
     } else {
         code = "404 Not Found";
-        buf_add(&body, str_of("Try /metrics or /healthz.\n"));
+        buf_put(&body, "Try /metrics or /healthz.\n");
     }
     buf_printf(out,
                "HTTP/1.1 %s\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n"

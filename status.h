@@ -14,8 +14,6 @@ void status_serve(struct sentinel *s, struct str request_line, struct buf *out);
 
 /* Appends text with its control characters and stray bytes escaped to suit the format. */
 void status_escape(struct buf *out, enum status_format format, const char *text);
-/* Appends HOST:PORT, with brackets around an IPv6 address. */
-void status_endpoint(struct buf *out, const char *host, uint16_t port);
 /* "ok", "sdown" or "odown". */
 const char *status_word(const struct group *g);
 

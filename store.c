@@ -5,7 +5,6 @@
 #include "event.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #define STALL_US MS(2000)
 #define RETRY_US MS(1000)
@@ -18,59 +17,35 @@ void line_free(struct line *l)
     free(l);
 }
 
-static void put(struct buf *out, const char *text)
+static void put_line(struct buf *out, const char *directive, const char *const words[])
 {
-    buf_add(out, str_of(text));
+    buf_put(out, directive);
+    for (; *words != NULL; words++)
+        buf_add_word(out, str_of(*words));
+    buf_put(out, "\n");
 }
 
-static void put_start(struct buf *out, const char *directive, const char *name)
+#define ADDRESS(a) (a).host, decimal((a).port).text
+
+static const char *or_dash(const char *token)
 {
-    put(out, directive);
-    buf_add_word(out, str_of(name));
+    return token[0] != '\0' ? token : "-";
 }
 
-/* For ids and IP addresses, which need no quotes. */
-static void put_token(struct buf *out, const char *token)
+static const char *yes_or_no(bool flag)
 {
-    put(out, " ");
-    put(out, token[0] != '\0' ? token : "-");
-}
-
-static void put_number(struct buf *out, int64_t number)
-{
-    put(out, " ");
-    buf_add_int(out, number);
-}
-
-static void put_address(struct buf *out, const struct address *a)
-{
-    buf_add_word(out, str_of(a->host));
-    put_number(out, a->port);
-}
-
-static void end_with_number(struct buf *out, int64_t number)
-{
-    put_number(out, number);
-    put(out, "\n");
-}
-
-static void end_with_flags(struct buf *out, bool first, bool second)
-{
-    put(out, first ? " yes" : " no");
-    put(out, second ? " yes\n" : " no\n");
+    return flag ? "yes" : "no";
 }
 
 static void write_plain(struct buf *out, const struct sentinel *s, const struct group *g,
                         const struct setting *t, const struct origin *origin)
 {
-    if (g != NULL && t == setting_table) {
-        put_start(out, "sentinel monitor", g->name);
-        put_address(out, &g->master->address);
-        end_with_number(out, g->settings.quorum);
-    } else if (!setting_is_initial(s, g, t) || origin->given != 0 ||
-               (origin->line != 0 && t->type != TYPE_TEXT && !(t->flags & UNKNOWN_TO_STOCK))) {
+    if (g != NULL && t == setting_table)
+        put_line(out, "sentinel monitor",
+                 WORDS(g->name, ADDRESS(g->master->address), decimal(g->settings.quorum).text));
+    else if (!setting_is_initial(s, g, t) || origin->given != 0 ||
+             (origin->line != 0 && t->type != TYPE_TEXT && !(t->flags & UNKNOWN_TO_STOCK)))
         setting_write(out, s, g, t, 0);
-    }
 }
 
 /* Writes the settings that have no line in the file yet. */
@@ -92,31 +67,24 @@ static void write_extras(struct buf *out, const struct group *g)
 {
     const struct node *n;
     const struct member *m;
-    put_start(out, "#@ group", g->name);
-    put_number(out, g->config_epoch);
-    put_address(out, &g->master->address);
-    size_t ids = HISTORY_IDS;
-    while (ids > 0 && g->history.ids[ids - 1][0] == '\0')
-        ids--;
-    for (size_t i = 0; i < ids; i++)
-        put_token(out, g->history.ids[i]);
-    put(out, "\n");
-    EACH (n, g->nodes) {
-        if (n->alias && n != g->master)
-            continue;
-        put_start(out, "#@ node", g->name);
-        put_address(out, &n->address);
-        put_token(out, n->run_id);
-        put_token(out, n->address.named ? n->address.ip : "");
-        end_with_flags(out, n->had_aof, n->was_master);
-    }
-    EACH (m, g->members) {
-        if (!m->confirmed || (m->peer->vouched && !m->peer->stock))
-            continue;
-        put_start(out, "#@ peer", g->name);
-        put_token(out, m->peer->id);
-        end_with_flags(out, m->peer->vouched, m->peer->stock);
-    }
+    const struct brief epoch = decimal(g->config_epoch), port = decimal(g->master->address.port);
+    const char *history[4 + HISTORY_IDS + 1] = {g->name, epoch.text, g->master->address.host,
+                                                port.text};
+    for (size_t i = HISTORY_IDS; i-- > 0;)
+        if (g->history.ids[i][0] != '\0' || history[4 + i + 1] != NULL)
+            history[4 + i] = or_dash(g->history.ids[i]);
+    put_line(out, "#@ group", history);
+    EACH (n, g->nodes)
+        if (!n->alias || n == g->master)
+            put_line(out, "#@ node",
+                     WORDS(g->name, ADDRESS(n->address), or_dash(n->run_id),
+                           or_dash(n->address.named ? n->address.ip : ""), yes_or_no(n->had_aof),
+                           yes_or_no(n->was_master)));
+    EACH (m, g->members)
+        if (m->confirmed && (!m->peer->vouched || m->peer->stock))
+            put_line(out, "#@ peer",
+                     WORDS(g->name, m->peer->id, yes_or_no(m->peer->vouched),
+                           yes_or_no(m->peer->stock)));
 }
 
 static void write_group(struct buf *out, struct group *g)
@@ -124,32 +92,19 @@ static void write_group(struct buf *out, struct group *g)
     const struct line *mention = g->settings.mention;
     const struct node *n;
     const struct member *m;
-    if (mention != NULL && mention->declares != 0) {
-        put_start(out, "#@ master", g->name);
-        put_number(out, mention->declares);
-        put_address(out, &g->master->address);
-        put(out, "\n");
-    }
+    if (mention != NULL && mention->declares != 0)
+        put_line(out, "#@ master",
+                 WORDS(g->name, decimal(mention->declares).text, ADDRESS(g->master->address)));
     write_settings(out, g->sentinel, g);
-    put_start(out, "sentinel config-epoch", g->name);
-    end_with_number(out, g->config_epoch);
-    put_start(out, "sentinel leader-epoch", g->name);
-    end_with_number(out, g->vote_epoch);
-    EACH (n, g->nodes) {
-        if (n == g->master || n->alias)
-            continue;
-        put_start(out, "sentinel known-replica", g->name);
-        put_address(out, &n->address);
-        put(out, "\n");
-    }
-    EACH (m, g->members) {
-        if (!m->confirmed)
-            continue;
-        put_start(out, "sentinel known-sentinel", g->name);
-        put_address(out, &m->peer->address);
-        put_token(out, m->peer->id);
-        put(out, "\n");
-    }
+    put_line(out, "sentinel config-epoch", WORDS(g->name, decimal(g->config_epoch).text));
+    put_line(out, "sentinel leader-epoch", WORDS(g->name, decimal(g->vote_epoch).text));
+    EACH (n, g->nodes)
+        if (n != g->master && !n->alias)
+            put_line(out, "sentinel known-replica", WORDS(g->name, ADDRESS(n->address)));
+    EACH (m, g->members)
+        if (m->confirmed)
+            put_line(out, "sentinel known-sentinel",
+                     WORDS(g->name, ADDRESS(m->peer->address), m->peer->id));
     write_extras(out, g);
 }
 
@@ -157,9 +112,9 @@ static void write_users(struct buf *out, const struct sentinel *s)
 {
     struct buf users = {0};
     if (s->store->users_digest != 0)
-        put(&users, "user\n"); /* replaces the given users even if none is left */
+        buf_put(&users, "user\n"); /* replaces the given users even if none is left */
     acl_write(s, &users);
-    for (struct str rest = buf_str(&users); rest.size > 0; put(out, "\n")) {
+    for (struct str rest = buf_str(&users); rest.size > 0; buf_put(out, "\n")) {
         if (s->store->users_digest != 0)
             buf_printf(out, "#@ over %lu ", (unsigned long)s->store->users_digest);
         buf_add(out, str_cut(&rest, '\n'));
@@ -171,8 +126,7 @@ static void check_mention(struct buf *out, const struct sentinel *s, struct line
 {
     struct group *g = group_find(s, str_of(l->group));
     if (g == NULL) {
-        put_start(out, "#@ removed", l->group);
-        end_with_number(out, l->declares);
+        put_line(out, "#@ removed", WORDS(l->group, decimal(l->declares).text));
     } else if (g->settings.mention != l) { /* added again: the given lines will apply to it */
         g->settings.mention = l;
         memcpy(g->settings.origins, l->origins, sizeof(g->settings.origins));
@@ -192,8 +146,8 @@ static void rewrite_line(struct buf *out, struct sentinel *s, const struct line 
         if (l->number > origin->shadowed)
             return;
     }
-    put(out, l->text);
-    put(out, "\n");
+    buf_put(out, l->text);
+    buf_put(out, "\n");
 }
 
 void config_render(struct sentinel *s, struct buf *out)
@@ -209,8 +163,7 @@ void config_render(struct sentinel *s, struct buf *out)
         if (l->fate != FATE_MENTION &&
             (l->fate != FATE_USER || !new_users || store->users_digest != 0))
             rewrite_line(out, s, l);
-    put(out, "#@ format");
-    end_with_number(out, STORE_FORMAT);
+    buf_printf(out, "#@ format %d\n", STORE_FORMAT);
     buf_add(out, buf_str(&removed));
     buf_free(&removed);
     if (new_users)
@@ -218,8 +171,7 @@ void config_render(struct sentinel *s, struct buf *out)
     write_settings(out, s, NULL);
     if (!store->id_given)
         buf_printf(out, "sentinel myid %s\n", s->id);
-    put(out, "sentinel current-epoch");
-    end_with_number(out, s->current_epoch);
+    put_line(out, "sentinel current-epoch", WORDS(decimal(s->current_epoch).text));
     for (size_t i = 0; i < s->group_count; i++)
         write_group(out, s->groups[i]);
 }
@@ -323,14 +275,11 @@ uint64_t config_start(struct sentinel *s)
     event_log(s, LOG_LEVEL_NOTICE, "Sentinel ID is %s", s->id);
     for (size_t i = 0; i < s->group_count; i++) {
         const struct group *g = s->groups[i];
-        struct buf quorum = {0};
         if (g->settings.stale)
             event_log(s, LOG_LEVEL_WARNING,
                       "the configured address of %s has changed: its saved state is discarded",
                       g->name);
-        buf_printf(&quorum, "quorum %lld", (long long)g->settings.quorum);
-        event_node(g->master, LOG_LEVEL_WARNING, "+monitor", quorum.data);
-        buf_free(&quorum);
+        group_announce(g);
     }
     return config_changed(s);
 }

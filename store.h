@@ -63,8 +63,6 @@ uint32_t setting_digest(const struct sentinel *s, const struct group *g, const s
 /* Appends its lines: plain ones, or replacements for the given value with the digest `over`. */
 void setting_write(struct buf *out, const struct sentinel *s, const struct group *g,
                    const struct setting *t, uint32_t over);
-/* Continues a digest that starts at 0, and is never 0 afterwards. It only notices edits. */
-uint32_t digest_add(uint32_t digest, struct str text);
 
 enum source { SOURCE_GIVEN, SOURCE_IN_PLACE, SOURCE_STATE };
 

@@ -4,7 +4,6 @@
 #include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 static void *checked(void *memory)
 {
@@ -52,16 +51,9 @@ void buf_add(struct buf *b, struct str text)
 
 void buf_add_int(struct buf *b, int64_t number)
 {
-    char digits[20];
-    size_t first = sizeof(digits);
-    uint64_t rest = number < 0 ? 0 - (uint64_t)number : (uint64_t)number;
-    do {
-        digits[--first] = (char)('0' + rest % 10);
-        rest /= 10;
-    } while (rest > 0);
-    if (number < 0)
-        digits[--first] = '-';
-    buf_add(b, (struct str){digits + first, sizeof(digits) - first});
+    char digits[20], *end = digits + sizeof digits;
+    const char *start = put_decimal(end, number);
+    buf_add(b, (struct str){start, (size_t)(end - start)});
 }
 
 void buf_vprintf(struct buf *b, const char *format, va_list args)
@@ -87,6 +79,29 @@ void buf_printf(struct buf *b, const char *format, ...)
     va_end(args);
 }
 
+struct brief brief(const char *format, ...)
+{
+    struct brief result;
+    va_list args;
+    va_start(args, format);
+    vsnprintf(result.text, sizeof result.text, format, args);
+    va_end(args);
+    return result;
+}
+
+struct brief decimal(int64_t number)
+{
+    struct brief result;
+    char digits[21] = "", *end = digits + sizeof digits - 1;
+    stpcpy(result.text, put_decimal(end, number));
+    return result;
+}
+
+struct brief endpoint(const char *host, uint16_t port)
+{
+    return brief(strchr(host, ':') != NULL ? "[%s]:%u" : "%s:%u", host, port);
+}
+
 void buf_drop(struct buf *b, size_t leading_bytes)
 {
     if (leading_bytes == 0)
@@ -104,26 +119,21 @@ void buf_free(struct buf *b)
 
 static int fold(char c, bool any_case)
 {
-    return any_case && c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : (unsigned char)c;
+    return (unsigned char)(any_case ? lower(c) : c);
 }
 
 bool str_is(struct str a, const char *b)
 {
     for (size_t i = 0; i < a.size; i++)
-        if (b[i] == '\0' || fold(a.data[i], true) != fold(b[i], true))
+        if (b[i] == '\0' || lower(a.data[i]) != lower(b[i]))
             return false;
     return b[a.size] == '\0';
-}
-
-static struct str skip(struct str text, size_t count)
-{
-    return count > 0 ? (struct str){text.data + count, text.size - count} : text;
 }
 
 bool str_has(struct str a, const char *part)
 {
     while (a.size > 0 && !str_starts(a, part))
-        a = skip(a, 1);
+        a = str_skip(a, 1);
     return str_starts(a, part);
 }
 
@@ -131,8 +141,27 @@ struct str str_cut(struct str *rest, char separator)
 {
     const char *found = rest->size > 0 ? memchr(rest->data, separator, rest->size) : NULL;
     struct str head = {rest->data, found != NULL ? (size_t)(found - rest->data) : rest->size};
-    *rest = skip(*rest, head.size + (found != NULL));
+    *rest = str_skip(*rest, head.size + (found != NULL));
     return head;
+}
+
+struct str str_unmarked(struct str text)
+{
+    return str_skip(text, str_starts(text, "\xef\xbb\xbf") ? 3 : 0);
+}
+
+struct str str_first_line(const struct buf *file)
+{
+    const char *start = str_unmarked(buf_str(file)).data;
+    return (struct str){start, strcspn(start, "\r\n")};
+}
+
+uint32_t str_digest(uint32_t digest, struct str text)
+{
+    digest ^= 2166136261U;
+    for (size_t i = 0; i < text.size; i++)
+        digest = (digest ^ (unsigned char)text.data[i]) * 16777619U;
+    return digest != 0 ? digest : 1;
 }
 
 bool str_to_int(struct str text, int64_t min, int64_t max, int64_t *out)
@@ -252,10 +281,10 @@ static char unescape(struct str *rest, char quote)
     bool escape = p[0] == '\\' && rest->size > 1 && (quote == '"' || p[1] == quote);
     if (escape && rest->size > 3 && p[1] == 'x' && isxdigit((unsigned char)p[2]) &&
         isxdigit((unsigned char)p[3])) {
-        *rest = skip(*rest, 4);
+        *rest = str_skip(*rest, 4);
         return (char)strtol((char[]){p[2], p[3], '\0'}, NULL, 16);
     }
-    *rest = skip(*rest, escape ? 2 : 1);
+    *rest = str_skip(*rest, escape ? 2 : 1);
     const char *letter = escape ? memchr(letters, p[1], sizeof(letters) - 1) : NULL;
     return *(letter != NULL ? &meanings[letter - letters] : &p[escape]);
 }
@@ -270,13 +299,13 @@ static bool take_word(struct str *rest, char **to)
 {
     while (!at_word_end(*rest)) {
         char c = rest->data[0];
-        *rest = skip(*rest, 1);
+        *rest = str_skip(*rest, 1);
         if (c == '"' || c == '\'') {
             while (rest->size > 0 && rest->data[0] != c)
                 *(*to)++ = unescape(rest, c);
             if (rest->size == 0)
                 return false;
-            *rest = skip(*rest, 1);
+            *rest = str_skip(*rest, 1);
             return at_word_end(*rest);
         }
         *(*to)++ = c;
@@ -290,7 +319,7 @@ bool words_split(struct words *out, struct str line)
     buf_reserve(&out->bytes, line.size);
     for (char *to = out->bytes.data; line.size > 0;) {
         if (at_word_end(line)) {
-            line = skip(line, 1);
+            line = str_skip(line, 1);
             continue;
         }
         const char *start = to;
@@ -329,11 +358,11 @@ void buf_add_word(struct buf *b, struct str word)
         buf_add(b, word);
         return;
     }
-    buf_add(b, str_of("\""));
+    buf_put(b, "\"");
     for (size_t i = 0; i < word.size; i++)
         if (is_plain(word.data[i]) || word.data[i] == ' ')
             buf_add(b, (struct str){word.data + i, 1});
         else
             buf_printf(b, "\\x%02x", (unsigned char)word.data[i]);
-    buf_add(b, str_of("\""));
+    buf_put(b, "\"");
 }
