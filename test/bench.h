@@ -87,9 +87,10 @@ void drill_mass_mixed(const struct side *side);
 #define LOOK_UP "SENTINEL GET-MASTER-ADDR-BY-NAME " MASTER
 
 void drill_lookups(const struct side *side);
-/* Crashes the group's master under 5,000 subscribers, and reports how long the news takes to pass
- * from the first of them to the last. */
-struct outage time_broadcast(const struct cluster *cluster, int group, int cap_ms);
+/* Crashes the group's master under 5,000 subscribers, and adds to `spreads` how long the news takes
+ * to pass from the first of them to the last. */
+struct outage time_broadcast(const struct cluster *cluster, int group, int cap_ms,
+                             struct samples *spreads);
 void drill_calls(const struct side *side);
 
 #endif

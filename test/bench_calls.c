@@ -12,8 +12,9 @@
 #include <sys/socket.h>
 
 enum {
-    TIMING_MS = 300,
+    TIMING_MS = 2000, /* one period of hellos */
     TIMINGS_MIN = 5,
+    BROADCASTS = 5,
     FLOOD_DEPTH = 8,
     FLOOD_LEAD_MS = 100,
     CAP_MS = 10000,
@@ -243,11 +244,19 @@ static int next_victim(struct stage *stage)
     return 0;
 }
 
+/* Among many servers, an outage depends on where in their periodic traffic the crash lands. */
+static int trials(const struct stage *stage)
+{
+    if (stage->side->stock)
+        return 1;
+    return stage->side->masters > 1 ? 9 : 5;
+}
+
 /* With no call, there is no flood. */
 static struct figure outage_under(struct stage *stage, const struct call *call)
 {
     struct samples outages = {0};
-    for (int trial = 0; trial < (stage->side->stock ? 1 : 3); trial++) {
+    for (int trial = 0; trial < trials(stage); trial++) {
         const int group = next_victim(stage);
         const void *first = call ? begin_flood(stage, 0, call) : NULL;
         for (int i = 1; call && i < stage->cluster->sentinels; i++)
@@ -264,6 +273,18 @@ static void report_delay(const struct stage *stage, const char *cause, struct fi
 {
     outage.value = outage.value > stage->calm.value ? outage.value - stage->calm.value : 0;
     report(textf("delay by %s", cause), outage, "ms", TARGET(AT_MOST, 50));
+}
+
+static void time_broadcasts(struct stage *stage)
+{
+    struct samples spreads = {0};
+    struct samples outages = {0};
+    for (int trial = 0; trial < BROADCASTS; trial++)
+        samples_add(&outages,
+                    time_broadcast(stage->cluster, next_victim(stage), CAP_MS, &spreads).to_write);
+    report("+switch-master, first to last of 5,000", percentile(&spreads, 50), "ms",
+           TARGET(AT_MOST_OF_STOCK, 1));
+    report_delay(stage, "5,000 subscribers", percentile(&outages, 50));
 }
 
 void drill_calls(const struct side *side)
@@ -306,8 +327,7 @@ void drill_calls(const struct side *side)
     report("crash to first write, undisturbed (cap 10 s)", stage.calm, "ms", TARGET(NO_TARGET, 0));
     if (stage.calm.capped)
         return;
-    report_delay(&stage, "5,000 subscribers",
-                 time_broadcast(cluster, next_victim(&stage), CAP_MS).to_write);
+    time_broadcasts(&stage);
     /* A failover that was given up leaves the cluster unfit for the next flood. */
     struct figure outage = stage.calm;
     for (int i = 0; i < COUNT_OF(calls) && !outage.capped; i++) {

@@ -14,6 +14,7 @@ enum {
     IDLE_CLIENTS = 20,
     PIPELINE = 32,
     LOAD_MS = 2000,
+    ROUNDS = 3,
     SHRINK_MS = 7000, /* stock takes some seconds to shrink the buffers of idle clients */
     BUFFER_BYTES = 16384,
 };
@@ -76,9 +77,13 @@ static void *apply_load(void *object)
 
 static struct figure rate(const struct node *sentinel, int depth)
 {
-    struct load load = {sentinel, depth, 0};
-    apply_load(&load);
-    return EXACTLY(load.per_cpu_second);
+    struct samples rates = {0};
+    for (int i = 0; i < ROUNDS; i++) {
+        struct load load = {sentinel, depth, 0};
+        apply_load(&load);
+        samples_add(&rates, EXACTLY(load.per_cpu_second));
+    }
+    return percentile(&rates, 50);
 }
 
 static struct conn **subscribe_many(const struct node *sentinel)
@@ -161,7 +166,8 @@ static void *await_broadcast(void *object)
     return NULL;
 }
 
-struct outage time_broadcast(const struct cluster *cluster, int group, int cap_ms)
+struct outage time_broadcast(const struct cluster *cluster, int group, int cap_ms,
+                             struct samples *spreads)
 {
     struct conn **conn = subscribe_many(cluster->sentinel[0]);
     struct broadcast broadcast = {.epoll_fd = epoll_create1(EPOLL_CLOEXEC), .cap_ms = cap_ms};
@@ -177,7 +183,7 @@ struct outage time_broadcast(const struct cluster *cluster, int group, int cap_m
             harness_fail("subscriber %d did not get +switch-master", i);
     close(broadcast.epoll_fd);
     harness_finish_through(conn[0]);
-    report("+switch-master, first to last of 5,000", broadcast.spread, "ms",
-           TARGET(AT_MOST_OF_STOCK, 1));
+    AWAIT(node_info_number(cluster->sentinel[0], "connected_clients") < CLIENTS);
+    samples_add(spreads, broadcast.spread);
     return outage;
 }

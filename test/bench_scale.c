@@ -88,10 +88,24 @@ void drill_idle(const struct side *side)
     struct cluster *cluster = sized_cluster(side->masters, STOCK_OF(side));
     cluster_start_servers(cluster);
     const double start_ms = clock_ms();
-    cluster_start_sentinels(cluster);
-    cluster_await_discovery(cluster);
-    report("cold start to full discovery", EXACTLY(clock_ms() - start_ms), "ms",
+    for (int i = 0; i < cluster->sentinels; i++)
+        node_spawn(cluster->sentinel[i], NULL);
+    bool capped = false;
+    WHILE_NOT (MASS_CAP_MS, cluster_is_discovered(cluster)) {
+        capped = true;
+        break;
+    }
+    report("cold start to full discovery (cap 20 s)",
+           (struct figure){capped ? MASS_CAP_MS : clock_ms() - start_ms, capped}, "ms",
            one ? TARGET(AT_MOST, 200) : TARGET(at_a_thousand, 5000));
+    if (capped) {
+        for (int i = 0; i < cluster->sentinels; i++)
+            node_kill(cluster->sentinel[i]);
+        cluster_stop(cluster);
+        cluster = sized_cluster(side->masters, STOCK_OF(side));
+        introduce_members(cluster);
+        cluster_start(cluster);
+    }
 
     sleep_ms(SETTLE_MS);
     const double before_ms = mean_cpu_ms(cluster);
@@ -137,6 +151,17 @@ static bool all_moved(struct moves moves[], int count)
     return all;
 }
 
+static double first_down_ms(const struct moves moves[], int count)
+{
+    double first_ms = clock_ms();
+    for (int i = 0; i < count; i++) {
+        const struct event *down = watch_find(moves[i].watch, "+sdown", "master ");
+        if (down && down->at_ms < first_ms)
+            first_ms = down->at_ms;
+    }
+    return first_ms;
+}
+
 static void fail_together(int masters, unsigned stock, int signal_number)
 {
     struct cluster *cluster = sized_cluster(masters + SURVIVORS, stock);
@@ -152,7 +177,6 @@ static void fail_together(int masters, unsigned stock, int signal_number)
     sleep_ms(SETTLE_MS);
     sleep_up_to_ms(1000);
 
-    /* A freeze is counted from the end of down-after. */
     const bool frozen = signal_number == SIGSTOP;
     const double zero_ms = clock_ms() + (frozen ? MANY_DOWN_AFTER_MS : 0);
     for (int group = 0; group < masters; group++)
@@ -167,7 +191,13 @@ static void fail_together(int masters, unsigned stock, int signal_number)
                     (struct figure){capped ? MASS_CAP_MS : moves[i].last_ms - zero_ms, capped});
         samples_add(&counts, EXACTLY(moves[i].moved));
     }
-    report(frozen ? "to all moved, past down-after" : "to all moved", percentile(&times, 100), "ms",
+    struct figure all = percentile(&times, 100);
+    /* Down-after runs from the first unanswered PING, which can be a tenth of it after a freeze. */
+    if (frozen) {
+        report("to all moved, from freeze + down-after", all, "ms", TARGET(NO_TARGET, 0));
+        all.value -= all.capped ? 0 : first_down_ms(moves, watched) - zero_ms;
+    }
+    report(frozen ? "to all moved, from the first +sdown" : "to all moved", all, "ms",
            TARGET(AT_MOST, masters <= 100 ? 500 : 10000));
     report("moved", percentile(&counts, 0), "", TARGET(AT_LEAST, masters));
 
