@@ -11,7 +11,8 @@ enum {
     SLICE_REQUESTS = 64,        /* from one client, before the next has a turn */
     PAUSE_BYTES = 256 << 10,    /* of unsent output, at which its requests wait */
     PAUSE_HELD_BYTES = 4 << 20, /* the same for output that waits for a save */
-    BRIEF_BYTES = 80,
+    COSTLY_BYTES = 16 << 10,    /* of output from one turn */
+    QUICK_BYTES = 80,
     CHANNEL_BUCKETS = 256,
     CROWD_CLIENTS = 256,
     PROBATION_SEATS = 16,
@@ -22,12 +23,12 @@ enum {
 
 #define PROBATION_US MS(500)
 #define LINGER_US MS(10000) /* for an HTTP exchange, or the last replies */
-#define REST_US MS(5)
-#define CHORE_US MS(100) /* the least time between walks over all clients or all links */
+#define CHORE_US MS(100)    /* the least time between walks over all clients or all links */
 
-/* Each lane has its own share of a turn, so no flood can starve the peers or the failovers. */
-enum lane { LANE_PEERS, LANE_OTHERS, LANES };
-static const int64_t lane_share_us[LANES] = {MS(5), MS(1)};
+/* Each lane has its own share of a turn, so no flood can starve the peers or the failovers. The
+ * last also waits while a failover is starting. */
+enum lane { LANE_PEERS, LANE_OTHERS, LANE_COSTLY, LANES };
+static const int64_t lane_share_us[LANES] = {MS(5), MS(1), MS(1)};
 
 struct held {
     struct held *next;
@@ -39,8 +40,7 @@ struct held {
 
 struct queue {
     struct client *first, *last;
-    int64_t spent_us;  /* in this turn */
-    int64_t rested_us; /* when it may next be served */
+    int64_t spent_us; /* in this turn */
 };
 
 struct clients {
@@ -179,9 +179,21 @@ void client_publish(struct sentinel *s, const char *channel, struct str message)
             deliver(t, name, message);
 }
 
+static enum lane lane_of(const struct client *c)
+{
+    return c->urgent                               ? LANE_PEERS
+           : c->costly || c->admission == FOR_HTTP ? LANE_COSTLY
+                                                   : LANE_OTHERS;
+}
+
+static int64_t lane_opens_us(const struct sentinel *s, enum lane lane)
+{
+    return lane == LANE_COSTLY ? most(s->rush_us, s->now_us) : s->now_us;
+}
+
 static void enqueue(struct client *c)
 {
-    struct queue *q = &c->sentinel->clients->lanes[c->urgent ? LANE_PEERS : LANE_OTHERS];
+    struct queue *q = &c->sentinel->clients->lanes[lane_of(c)];
     if (c->queued)
         return;
     *(q->first == NULL ? &q->first : &q->last->next_queued) = c;
@@ -375,10 +387,10 @@ static bool run_slice(struct client *c, int64_t until_us)
         const size_t written = conn->out.size;
         more = run_request(c, &input) && input.size > 0;
         /* The clock costs as much as a look-up, so a run of short answers goes untimed. */
-        const bool brief = c->command == previous && previous != NULL &&
+        const bool quick = c->command == previous && previous != NULL &&
                            !(previous->traits & (TRAIT_GUARDED | TRAIT_PUBSUB)) &&
-                           conn->out.size > written && conn->out.size < written + BRIEF_BYTES;
-        if (more && !brief && os_now_us(c->sentinel->os) >= until_us)
+                           conn->out.size > written && conn->out.size < written + QUICK_BYTES;
+        if (more && !quick && os_now_us(c->sentinel->os) >= until_us)
             break;
     }
     buf_drop(&conn->in, conn->in.size - input.size);
@@ -392,12 +404,12 @@ static void serve(struct client *c, int64_t until_us)
         more = run_slice(c, until_us);
     else if (!c->closing)
         run_http(c);
+    if (c->conn != NULL && c->closing && c->held == NULL && c->conn->out.size == 0)
+        client_drop(c);
     if (c->conn == NULL)
         return;
-    if (c->closing && c->held == NULL && c->conn->out.size == 0) {
-        client_drop(c);
-        return;
-    }
+    c->costly = c->conn->out.size > COSTLY_BYTES ||
+                (c->command != NULL && (c->command->traits & TRAIT_GUARDED));
 
     /* Such a subscriber can ask for little but PING, and polling thousands would slow everyone. */
     c->conn->patient = c->subscriptions != NULL && !c->resp3 &&
@@ -415,7 +427,8 @@ static void serve(struct client *c, int64_t until_us)
 static void serve_lane(struct sentinel *s, enum lane lane)
 {
     struct queue *q = &s->clients->lanes[lane];
-    while (q->first != NULL && q->spent_us < lane_share_us[lane] && q->rested_us <= s->now_us) {
+    while (q->first != NULL && q->spent_us < lane_share_us[lane] &&
+           lane_opens_us(s, lane) <= s->now_us) {
         struct client *c = q->first;
         q->first = c->next_queued;
         c->queued = false;
@@ -442,7 +455,7 @@ static void on_event(struct conn *conn, enum conn_event event)
     /* Until its turn, more input could only pile up. */
     net_set_deaf(conn, c->queued);
     enqueue(c);
-    serve_lane(s, c->urgent ? LANE_PEERS : LANE_OTHERS);
+    serve_lane(s, lane_of(c));
 }
 
 static struct client *create(struct conn *conn, enum admission admission)
@@ -586,27 +599,6 @@ static void sweep(struct sentinel *s)
     s->clients->sweep_us = most(next_us, s->now_us + CHORE_US);
 }
 
-static bool failover_looms(const struct sentinel *s)
-{
-    for (size_t i = 0; i < s->group_count; i++) {
-        const struct group *g = s->groups[i];
-        if (!g->master->commands.open || g->master->down_us != 0 || g->attempt.stage != STAGE_IDLE)
-            return true;
-    }
-    return false;
-}
-
-/* One command can outlast a lane's share, and a failover takes many turns. So while one looms,
- * ordinary clients make up for an overrun with a rest. */
-static void finish_turn(struct sentinel *s, enum lane lane)
-{
-    struct queue *q = &s->clients->lanes[lane];
-    serve_lane(s, lane);
-    if (lane == LANE_OTHERS && q->spent_us > 2 * lane_share_us[lane] && failover_looms(s))
-        q->rested_us = os_now_us(s->os) + least(q->spent_us, REST_US);
-    q->spent_us = 0;
-}
-
 void client_step(struct sentinel *s)
 {
     struct clients *all = s->clients;
@@ -624,11 +616,13 @@ void client_step(struct sentinel *s)
             enqueue(c);
         }
     }
+    for (enum lane lane = 0; lane < LANES; lane++) {
+        serve_lane(s, lane);
+        all->lanes[lane].spent_us = 0;
+    }
     for (enum lane lane = 0; lane < LANES; lane++)
-        finish_turn(s, lane);
-    for (const struct queue *q = all->lanes; q < all->lanes + LANES; q++)
-        if (q->first != NULL)
-            s->due_us = least(s->due_us, most(q->rested_us, s->now_us));
+        if (all->lanes[lane].first != NULL)
+            s->due_us = least(s->due_us, lane_opens_us(s, lane));
     /* A save can be given up on between steps, with no event to say so. */
     due(s, least(all->sweep_us, all->parked != NULL ? s->now_us + CHORE_US : NEVER));
 }

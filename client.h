@@ -56,6 +56,7 @@ struct client {
     uint16_t subscribed[TOPIC_KINDS];
     bool authenticated, gave_password, resp3;
     bool urgent; /* it calls itself a sentinel */
+    bool costly; /* its last answers were long, or it is an administrator */
     bool queued, parked, waiting, closing;
 };
 

@@ -9,6 +9,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <strings.h>
 
 /* The release of Redis whose commands we offer. Clients choose their dialect by it. */
 #define STOCK_VERSION "7.2.0"
@@ -84,7 +85,7 @@ static void say_saved(const struct call *c)
 {
     const size_t start = c->out->size;
     say_status(c, "OK");
-    client_hold(c->client, start, config_changed(c->s), unsaved);
+    client_hold(c->client, start, config_save(c->s), unsaved);
 }
 
 /* An aggregate whose length is known only at its end, when the header is put in front. */
@@ -1196,7 +1197,7 @@ static void run_acl_getuser(const struct call *c)
 static void save_users(const struct call *c, size_t reply_start)
 {
     if (c->s->settings.aclfile == NULL)
-        client_hold(c->client, reply_start, config_changed(c->s), unsaved);
+        client_hold(c->client, reply_start, config_save(c->s), unsaved);
 }
 
 static void run_acl_setuser(const struct call *c)
@@ -1612,12 +1613,12 @@ static void dispatch(struct call *c, size_t word_count)
 static size_t spelling(const struct command *command, const struct str *words, size_t count)
 {
     const char *at = command->name;
-    for (size_t w = 0; w < count; w++, at++) {
-        for (size_t i = 0; i < words[w].size; i++, at++)
-            if (*at == '\0' || *at == '|' || *at != lower(words[w].data[i]))
-                return 0;
-        if (*at != '|')
-            return *at == '\0' && (count == 1 || !(command->traits & TRAIT_PARENT)) ? w + 1 : 0;
+    for (size_t w = 0; w < count; at += words[w++].size + 1) {
+        const size_t size = strcspn(at, "|");
+        if (size != words[w].size || strncasecmp(at, words[w].data, size) != 0)
+            return 0;
+        if (at[size] == '\0')
+            return count == 1 || !(command->traits & TRAIT_PARENT) ? w + 1 : 0;
     }
     return 0;
 }

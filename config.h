@@ -102,9 +102,11 @@ void config_render(struct sentinel *s, struct buf *out);
 
 enum save_state { SAVE_PENDING, SAVE_DONE, SAVE_FAILED };
 
-/* Asks for the state as it is now to be saved, and returns a ticket for config_saved(). Saves are
- * batched, and retried until one succeeds. */
-uint64_t config_changed(struct sentinel *s);
+/* Has the state saved soon. Saves are batched, the more so the more groups there are, and retried
+ * until one succeeds. */
+void config_changed(struct sentinel *s);
+/* The same without delay, for a caller who waits. Returns a ticket for config_saved(). */
+uint64_t config_save(struct sentinel *s);
 /* Ticket 0 is always done. SAVE_FAILED also stands for a save that has taken over two seconds; it
  * turns into SAVE_DONE once a later save succeeds. */
 enum save_state config_saved(const struct sentinel *s, uint64_t ticket);

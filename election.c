@@ -100,7 +100,7 @@ static void vote(struct group *g, const char *id, int64_t epoch)
     g->vote_epoch = epoch;
     g->voted_us = s->now_us;
     memcpy(g->voted_for, id, ID_SIZE);
-    g->vote_ticket = config_changed(s);
+    g->vote_ticket = config_save(s);
     event_emit(s, g, LOG_LEVEL_WARNING, "+vote-for-leader", "%s %" PRId64, id, epoch);
 }
 
@@ -128,10 +128,7 @@ struct ballot election_answer(struct sentinel *s, struct str host, int64_t port,
     const bool asks_vote = str_to_id(candidate, id);
     bool first = true;
     /* The question names only an address. If several groups share it, all must agree. */
-    for (size_t i = 0; i < s->group_count; i++) {
-        struct group *g = s->groups[i];
-        if (g->master->address.port != port || !address_is(&g->master->address, host, port))
-            continue;
+    for (struct group *g = NULL; (g = group_at(s, host, port, g)) != NULL;) {
         ballot.down |= monitor_master_down(g);
         g->nudged_us = s->now_us;
         if (g->master->down_us != 0 || asks_vote)

@@ -480,6 +480,7 @@ const char *failover_request(struct group *g, struct node *target, bool force, u
         return NOGOODSLAVE;
     g->plan = (struct plan){now_us, now_us + ACCEPT_US, target, client_id, true, force};
     g->retry_us = 0;
+    sentinel_rush(g->sentinel);
     monitor_probe_rights(g->master);
     group_wake(g);
     return NULL;

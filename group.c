@@ -13,8 +13,9 @@
 
 #define LATE_US MS(20)
 #define STALL_US MS(250)
+#define RUSH_US MS(150)
 
-enum { STEPS_PER_TURN = 128 }; /* then their traffic goes out, and replies come in */
+enum { STEPS_PER_TURN = 64 }; /* then their traffic goes out, and replies come in */
 
 struct node *node_find(const struct group *g, struct str host, int64_t port)
 {
@@ -168,6 +169,55 @@ struct group *group_find(const struct sentinel *s, struct str name)
     return i < s->group_count && str_equal(name, s->groups[i]->name) ? s->groups[i] : NULL;
 }
 
+static struct group **bucket(struct sentinel *s, const char *ip, int64_t port)
+{
+    return &s->by_address[1 + str_digest((uint16_t)port, str_of(ip)) % (ADDRESS_BUCKETS - 1)];
+}
+
+struct group *group_at(struct sentinel *s, struct str host, int64_t port, const struct group *after)
+{
+    char ip[IP_SIZE] = "";
+    str_to_ip(host, ip);
+    struct group *g, *const lists[] = {
+                         after != NULL ? after->next : *bucket(s, ip, port),
+                         after != NULL && after->master->address.named ? NULL : s->by_address[0]};
+    for (size_t i = 0; i < COUNT(lists); i++)
+        EACH (g, lists[i])
+            if (address_is(&g->master->address, host, port))
+                return g;
+    return NULL;
+}
+
+void group_set_master(struct group *g, struct node *master)
+{
+    const struct address *a = &master->address;
+    if (g->bucket != NULL)
+        UNLINK(struct group, *g->bucket, g);
+    g->master = master;
+    g->bucket = a->named ? g->sentinel->by_address : bucket(g->sentinel, a->ip, a->port);
+    g->next = *g->bucket;
+    *g->bucket = g;
+}
+
+/* Moves a group up or down the heap, from its slot to where `wake_us` belongs. */
+static void schedule(struct group *g, int64_t wake_us)
+{
+    struct group **heap = g->sentinel->agenda;
+    const size_t count = g->sentinel->group_count;
+    for (size_t to;; g->slot = to) {
+        to = 2 * g->slot + 1;
+        to += to + 1 < count && heap[to + 1]->wake_us < heap[to]->wake_us;
+        if (g->slot > 0 && heap[(g->slot - 1) / 2]->wake_us > wake_us)
+            to = (g->slot - 1) / 2;
+        else if (to >= count || heap[to]->wake_us >= wake_us)
+            break;
+        heap[g->slot] = heap[to];
+        heap[g->slot]->slot = g->slot;
+    }
+    heap[g->slot] = g;
+    g->wake_us = wake_us;
+}
+
 struct group *group_add(struct sentinel *s, struct str name, struct str host, uint16_t port)
 {
     struct group *g = must_alloc(sizeof *g);
@@ -175,10 +225,13 @@ struct group *group_add(struct sentinel *s, struct str name, struct str host, ui
     g->name = must_copy(name);
     const size_t i = group_index(s, str_of(g->name));
     s->groups = must_resize(s->groups, (s->group_count + 1) * sizeof *s->groups);
-    memmove(s->groups + i + 1, s->groups + i, (s->group_count++ - i) * sizeof *s->groups);
+    s->agenda = must_resize(s->agenda, (s->group_count + 1) * sizeof *s->agenda);
+    memmove(s->groups + i + 1, s->groups + i, (s->group_count - i) * sizeof *s->groups);
     s->groups[i] = g;
+    g->slot = s->group_count++;
+    schedule(g, NEVER);
     config_init_group(g);
-    g->master = node_add(g, host, port);
+    group_set_master(g, node_add(g, host, port));
     return g;
 }
 
@@ -191,8 +244,6 @@ void group_announce(const struct group *g)
 void group_remove(struct group *g)
 {
     struct sentinel *s = g->sentinel;
-    const size_t i = group_index(s, str_of(g->name));
-    memmove(s->groups + i, s->groups + i + 1, (--s->group_count - i) * sizeof *s->groups);
     failover_cancel(g);
     s->masters_down -= g->counted_down;
     for (struct member *m = g->members, *next; m != NULL; m = next) {
@@ -203,14 +254,25 @@ void group_remove(struct group *g)
         next = n->next;
         node_remove(n);
     }
+    const size_t i = group_index(s, str_of(g->name));
+    memmove(s->groups + i, s->groups + i + 1, (--s->group_count - i) * sizeof *s->groups);
+    struct group *last = s->agenda[s->group_count];
+    last->slot = g->slot;
+    if (last != g)
+        schedule(last, last->wake_us);
+    UNLINK(struct group, *g->bucket, g);
     config_free_group(g);
     free(g->name);
     free(g);
 }
 
+/* Groups are stepped in the order in which they were woken, and at most once in a turn. */
 void group_wake(struct group *g)
 {
-    g->wake_us = g->sentinel->watch_us = 0;
+    struct sentinel *s = g->sentinel;
+    s->watch_us = 0;
+    if (g->wake_us > s->now_us + 1)
+        schedule(g, s->now_us + 1);
 }
 
 void group_reconfigured(struct group *g, bool reconnect)
@@ -268,6 +330,8 @@ void group_switch(struct group *g, struct node *master, int64_t epoch, bool led)
     g->odown_us = g->ready_us = g->retry_us = g->failures = g->repointing_us = 0;
     g->rumour = NULL;
     g->fitness = FIT_UNPROVEN;
+    if (s->masters_down <= 1)
+        s->rush_us = least(s->rush_us, s->now_us + LATE_US);
     config_changed(s);
     group_wake(g);
     if (master != old)
@@ -277,7 +341,7 @@ void group_switch(struct group *g, struct node *master, int64_t epoch, bool led)
     if (master == old)
         return;
 
-    g->master = master;
+    group_set_master(g, master);
     /* What we took for the master while the others moved on may have been anybody's server. */
     old->was_master = led || !g->history.unshared;
     if (!old->was_master) {
@@ -312,13 +376,25 @@ void group_switch(struct group *g, struct node *master, int64_t epoch, bool led)
 static void group_step(struct group *g)
 {
     struct sentinel *s = g->sentinel;
-    g->wake_us = s->due_us = NEVER;
+    s->due_us = NEVER;
+    schedule(g, NEVER);
     monitor_step(g);
     election_step(g);
     failover_step(g);
     reconcile_step(g);
     peer_step(g);
-    g->wake_us = least(g->wake_us, s->due_us);
+    schedule(g, least(g->wake_us, s->due_us));
+}
+
+static bool at_peace(const struct group *g)
+{
+    return g->master->commands.open && g->master->down_us == 0 && g->fitness == FIT_SOUND &&
+           g->attempt.stage == STAGE_IDLE && g->plan.since_us == 0 && g->fence.node == NULL;
+}
+
+static int64_t first_wake_us(const struct sentinel *s)
+{
+    return s->group_count > 0 ? s->agenda[0]->wake_us : NEVER;
 }
 
 static void watch(struct sentinel *s)
@@ -328,22 +404,18 @@ static void watch(struct sentinel *s)
     free_unused_peers(s);
     EACH (p, s->peers)
         peer_step_link(p);
-    int64_t next_us = s->due_us;
-    size_t steps = 0;
-    for (size_t i = 0, at = s->next_group; i < s->group_count; i++, at++) {
-        at = at < s->group_count ? at : 0;
-        struct group *g = s->groups[at];
-        if (g->wake_us <= s->now_us && steps++ == STEPS_PER_TURN) {
-            next_us = s->now_us;
-            break;
-        }
-        if (g->wake_us <= s->now_us) {
+    const int64_t began_us = s->now_us, peers_us = s->due_us;
+    const bool rushing = began_us < s->rush_us && s->group_count > STEPS_PER_TURN;
+    for (int steps = 0; steps < STEPS_PER_TURN && first_wake_us(s) <= began_us;) {
+        struct group *g = s->agenda[0];
+        if (rushing && at_peace(g)) {
+            schedule(g, s->rush_us);
+        } else {
             group_step(g);
-            s->next_group = at + 1;
+            steps++;
         }
-        next_us = least(next_us, g->wake_us);
     }
-    s->watch_us = least(s->watch_us, next_us);
+    s->watch_us = least(s->watch_us, least(peers_us, first_wake_us(s)));
 }
 
 static void excuse(struct link *l, int64_t since_us, int64_t gap_us)
@@ -403,11 +475,17 @@ void sentinel_tick(struct sentinel *s)
     s->now_us = most(os_now_us(s->os), s->now_us + 1);
 }
 
+void sentinel_rush(struct sentinel *s)
+{
+    if (s->now_us >= s->rush_us + RUSH_US)
+        s->rush_us = s->now_us + RUSH_US;
+}
+
 void sentinel_wake(struct sentinel *s)
 {
     s->watch_us = 0;
     for (size_t i = 0; i < s->group_count; i++)
-        s->groups[i]->wake_us = 0;
+        group_wake(s->groups[i]);
 }
 
 void sentinel_init(struct sentinel *s, struct os *os, struct net *net)
@@ -442,5 +520,6 @@ void sentinel_free(struct sentinel *s)
     event_free(s);
     config_free(s);
     free(s->groups);
+    free(s->agenda);
     free(s->twin);
 }

@@ -186,6 +186,8 @@ struct outcome {
 
 struct group {
     int64_t wake_us;
+    size_t slot;                  /* in the agenda */
+    struct group *next, **bucket; /* in `by_address` */
     struct sentinel *sentinel;
     char *name;
     struct group_settings settings;
@@ -225,6 +227,9 @@ struct group {
 };
 
 struct group *group_find(const struct sentinel *s, struct str name);
+/* The groups whose master has that address, one after another, starting from NULL. */
+struct group *group_at(struct sentinel *s, struct str host, int64_t port,
+                       const struct group *after);
 /* Adds a group with default settings. The name must be new. Announces and saves nothing. */
 struct group *group_add(struct sentinel *s, struct str name, struct str host, uint16_t port);
 void group_announce(const struct group *g); /* +monitor */
@@ -235,6 +240,8 @@ void group_wake(struct group *g);
 void group_reconfigured(struct group *g, bool reconnect);
 /* Hides replicas and members until they are seen again; see monitor_step() and peer_step(). */
 void group_reset(struct group *g);
+/* Only records it. */
+void group_set_master(struct group *g, struct node *master);
 /* Makes `master` the master of `epoch`, and tells clients, peers and scripts. */
 void group_switch(struct group *g, struct node *master, int64_t epoch, bool led);
 

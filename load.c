@@ -252,7 +252,7 @@ static void load_override(struct loader *ld)
 static void move_master(struct group *g, struct str host, uint16_t port)
 {
     struct node *old = g->master;
-    g->master = node_add(g, host, port);
+    group_set_master(g, node_add(g, host, port));
     if (g->master != old)
         node_remove(old);
 }

@@ -500,6 +500,9 @@ static void on_commands_link(void *owner, enum link_event event)
 {
     struct node *n = owner;
     group_wake(n->group);
+    if (event == LINK_CHANGED && n == n->group->master &&
+        n->commands.lost_us == n->group->sentinel->now_us)
+        sentinel_rush(n->group->sentinel);
     if (event != LINK_DIALLED)
         return;
     greet(n, &n->commands, "cmd");
@@ -747,6 +750,8 @@ static void set_down(struct node *n, bool down)
     if (down == (n->down_us != 0))
         return;
     n->down_us = down ? n->group->sentinel->now_us : 0;
+    if (down && n == n->group->master)
+        sentinel_rush(n->group->sentinel);
     event_node(n, LOG_LEVEL_WARNING, down ? "+sdown" : "-sdown", NULL);
 }
 

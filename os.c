@@ -30,6 +30,7 @@ enum {
     STACK_BYTES = 256 << 10,
     LOG_BYTES_MAX = 1 << 20,
     FILE_BYTES_MAX = 256 << 20,
+    LOG_DELAY_US = 3000,
     LOG_DRAIN_MS = 1000,
     CHILD_ENDED = 4,
 };
@@ -62,6 +63,7 @@ struct os {
     pthread_t threads[JOINABLE_THREADS]; /* the latest, which may still be ending when we exit */
     size_t thread_count;
     struct buf log;
+    int64_t logged_us; /* of its first line */
     int64_t dropped;
     pid_t pid;
 };
@@ -381,6 +383,8 @@ void os_log(struct os *os, enum log_level level, struct str line)
         os->dropped++;
         return;
     }
+    if (os->log.size == 0)
+        os->logged_us = os_now_us(os);
     const int64_t wall_ms = os_wall_ms(os);
     const time_t seconds = (time_t)(wall_ms / 1000);
     struct tm local;
@@ -411,7 +415,7 @@ static int log_work(struct os_job *job)
     return 0;
 }
 
-void os_flush(struct os *os)
+static void start_logging(struct os *os)
 {
     if (os->logging || os->log.size == 0)
         return;
@@ -426,6 +430,17 @@ void os_flush(struct os *os)
                           .text));
         os->dropped = 0;
     }
+}
+
+/* Lines wait a moment for more, so that no reply or step of a failover waits for a thread. */
+int64_t os_flush(struct os *os, int64_t until_us)
+{
+    if (os->logging || os->log.size == 0)
+        return until_us;
+    if (os_now_us(os) < os->logged_us + LOG_DELAY_US)
+        return least(until_us, os->logged_us + LOG_DELAY_US);
+    start_logging(os);
+    return until_us;
 }
 
 /* ---- Children and signals ---- */
@@ -545,7 +560,7 @@ struct os *os_create(void)
 void os_destroy(struct os *os)
 {
     const int64_t until_ms = os_now_us(os) / 1000 + LOG_DRAIN_MS;
-    for (int64_t left_ms; os_flush(os), os->logging;) {
+    for (int64_t left_ms; start_logging(os), os->logging;) {
         if ((left_ms = until_ms - os_now_us(os) / 1000) <= 0)
             break;
         poll(&(struct pollfd){.fd = os->pipe[0], .events = POLLIN}, 1, (int)left_ms);

@@ -60,8 +60,9 @@ bool os_open_log(struct os *os, const char *path, bool to_syslog);
 /* Creates the file if need be and keeps other sentinels from it, across os_save(). */
 bool os_lock(struct os *os, const char *path);
 bool os_resolve_now(const char *host, char ip[IP_SIZE]); /* it blocks */
-/* Starts writing what has been logged. Call it before sleeping. */
-void os_flush(struct os *os);
+/* Starts writing what has been logged. Call it before sleeping until `until_us`, and sleep until
+ * the time that it returns instead. */
+int64_t os_flush(struct os *os, int64_t until_us);
 /* Readable when os_dispatch() has work. From this call on, signals are reported through it. */
 int os_listen(struct os *os);
 /* Calls `done` for finished work, and returns what signals have asked for: OS_STOP, OS_RELOAD. */

@@ -383,13 +383,12 @@ static bool serve(struct sentinel *s)
         const int64_t until_us = sentinel_step(s);
         if (s->stopping && last_save == 0) {
             event_log(s, LOG_LEVEL_WARNING, "saving and shutting down");
-            last_save = config_changed(s);
+            last_save = config_save(s);
             continue;
         }
         if (last_save != 0 && config_saved(s, last_save) != SAVE_PENDING)
             return config_saved(s, last_save) == SAVE_DONE;
-        os_flush(s->os);
-        if (net_wait(s->net, until_us))
+        if (net_wait(s->net, os_flush(s->os, until_us)))
             dispatch(s);
     }
 }

@@ -14,6 +14,8 @@
 #define NEVER (INT64_MAX / 2)
 #define EPOCH_MAX (INT64_MAX / 2)
 
+enum { ADDRESS_BUCKETS = 512 };
+
 /* Periods that SENTINEL DEBUG shows and changes. */
 struct tuning {
     int64_t info_ms, ping_ms, ask_ms, hello_ms, default_down_after_ms, default_failover_timeout_ms;
@@ -35,12 +37,13 @@ struct sentinel {
     int64_t current_epoch;
     int64_t shared_epoch;  /* opened by an election, so other groups' elections may use it too */
     struct group **groups; /* sorted by name */
+    struct group **agenda; /* the same, as a heap by `wake_us` */
+    struct group *by_address[ADDRESS_BUCKETS]; /* the same, by master; the first has all names */
     size_t group_count;
     struct peer *peers;
     char *twin;      /* the address of another sentinel that uses our id, or NULL */
     int64_t twin_us; /* when we last heard it */
     int64_t links_down, masters_down; /* how many are not connected, which slows our retries */
-    size_t next_group;                /* where the next step resumes */
     size_t info_bytes;                /* kept for INFO-CACHE */
 
     int64_t now_us; /* strictly greater for each event, so that it also orders them */
@@ -48,6 +51,7 @@ struct sentinel {
     int64_t stepped_us; /* the previous step: whatever arrived before it has been read */
     int64_t due_us;     /* the earliest time named since the step began */
     int64_t watch_us;   /* when a group or peer next needs a step */
+    int64_t rush_us;    /* until when other work gives way to failovers */
     int64_t planned_us; /* when the next step should run at the latest */
     int64_t resumed_us; /* the end of the last stall: earlier answers justify nothing */
     int64_t tilt_us;    /* since when we only gather fresh samples, or 0 */
@@ -64,6 +68,9 @@ int64_t sentinel_step(struct sentinel *s);
 /* Reads the clock. Every handler that net.c or os.c calls begins with it, and so does any act that
  * must be told apart from what the same step did earlier. */
 void sentinel_tick(struct sentinel *s);
+/* Says that a failover may be starting. For a moment, costly clients and the routine of many other
+ * groups give way to it; but never for more than half of the time. */
+void sentinel_rush(struct sentinel *s);
 /* Has every group stepped, after a change that concerns them all. */
 void sentinel_wake(struct sentinel *s);
 

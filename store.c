@@ -8,6 +8,7 @@
 
 #define STALL_US MS(2000)
 #define RETRY_US MS(1000)
+#define REST_US 250 /* for each group, between saves that nobody waits for */
 
 void line_free(struct line *l)
 {
@@ -176,10 +177,14 @@ void config_render(struct sentinel *s, struct buf *out)
         write_group(out, s->groups[i]);
 }
 
-uint64_t config_changed(struct sentinel *s)
+void config_changed(struct sentinel *s)
 {
     s->store->dirty = true;
-    s->store->retry_us = 0;
+}
+
+uint64_t config_save(struct sentinel *s)
+{
+    s->store->dirty = s->store->awaited = true;
     return s->store->started + 1;
 }
 
@@ -237,12 +242,12 @@ static void on_saved(void *owner, int error, const char *text)
     store->stats.last_us = s->now_us - store->began_us;
     store->stats.sum_us += store->stats.last_us;
     store->stats.max_us = most(store->stats.max_us, store->stats.last_us);
+    store->rest_us = s->now_us + (error != 0 ? RETRY_US : REST_US * (int64_t)s->group_count);
     if (error == 0) {
         store->done = store->started;
     } else {
         store->stats.errors++;
         store->failed = store->started;
-        store->retry_us = store->dirty ? 0 : s->now_us + RETRY_US;
         store->dirty = true;
     }
     report(s, error != 0 ? strerror(error) : NULL);
@@ -251,10 +256,10 @@ static void on_saved(void *owner, int error, const char *text)
 void config_step(struct sentinel *s)
 {
     struct store *store = s->store;
-    if (!store->saving && store->dirty && due(s, store->retry_us)) {
+    if (!store->saving && store->dirty && (store->awaited || due(s, store->rest_us))) {
         struct buf content = {0};
         config_render(s, &content);
-        store->dirty = false;
+        store->dirty = store->awaited = false;
         store->saving = true;
         store->started++;
         store->began_us = s->now_us;
@@ -281,5 +286,5 @@ uint64_t config_start(struct sentinel *s)
                       g->name);
         group_announce(g);
     }
-    return config_changed(s);
+    return config_save(s);
 }

@@ -95,8 +95,8 @@ struct store {
     bool users_replaced;
 
     uint64_t started, done, failed; /* the latest tickets to get so far */
-    bool dirty, saving, stalled;
-    int64_t began_us, retry_us;
+    bool dirty, awaited, saving, stalled;
+    int64_t began_us, rest_us;
     struct buf trouble;
     struct save_stats stats;
 };

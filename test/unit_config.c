@@ -113,7 +113,7 @@ static const char *set(struct sentinel *s, struct group *g, const char *line)
 
 static void fail_over(struct group *g, const char *host, int64_t epoch)
 {
-    g->master = node_add(g, str_of(host), 6379);
+    group_set_master(g, node_add(g, str_of(host), 6379));
     g->config_epoch = g->vote_epoch = epoch;
     g->sentinel->current_epoch = most(g->sentinel->current_epoch, epoch);
 }
