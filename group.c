@@ -332,7 +332,7 @@ void group_switch(struct group *g, struct node *master, int64_t epoch, bool led)
     g->fitness = FIT_UNPROVEN;
     if (s->masters_down <= 1)
         s->rush_us = least(s->rush_us, s->now_us + LATE_US);
-    config_changed(s);
+    config_save(s);
     group_wake(g);
     if (master != old)
         record_outcome(g, old, led);
@@ -388,7 +388,10 @@ static void group_step(struct group *g)
 
 static bool at_peace(const struct group *g)
 {
-    return g->master->commands.open && g->master->down_us == 0 && g->fitness == FIT_SOUND &&
+    const struct link *l = &g->master->commands;
+    const bool overdue =
+        l->silent_us != 0 && g->sentinel->now_us >= l->silent_us + MS(g->settings.down_after_ms);
+    return l->open && !overdue && g->master->down_us == 0 && g->fitness == FIT_SOUND &&
            g->attempt.stage == STAGE_IDLE && g->plan.since_us == 0 && g->fence.node == NULL;
 }
 

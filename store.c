@@ -8,7 +8,7 @@
 
 #define STALL_US MS(2000)
 #define RETRY_US MS(1000)
-#define REST_US 250 /* for each group, between saves that nobody waits for */
+#define REST_US 50 /* for each group, between saves that nobody waits for */
 
 void line_free(struct line *l)
 {

@@ -52,6 +52,7 @@ TEST_EACH(switchovers_under_load_lose_nothing_and_copy_nothing, FLAVOURS)
     }
     assert_nothing_lost(c, writer);
     ck_assert_int_eq(full_syncs(c), syncs);
+    AWAIT(times_logged(c, "+elected-leader") >= 3);
     ck_assert_int_eq(times_logged(c, "+elected-leader"), 3);
 }
 

@@ -224,3 +224,44 @@ TEST(a_hello_keeps_commas_in_the_name_and_refuses_garbage)
     ck_assert(!hello_parse(&hello, str_of(textf("::1,1,%s,4,10.0.0.1,6379,3", id(0)))));
     ck_assert(!hello_parse(&hello, str_of("")));
 }
+
+static int count_at(struct str host, int port)
+{
+    int count = 0, found = 0;
+    for (size_t i = 0; i < sentinel.group_count; i++)
+        count += address_is(&sentinel.groups[i]->master->address, host, port);
+    for (struct group *g = NULL; (g = group_at(&sentinel, host, port, g)) != NULL; found++)
+        ck_assert(address_is(&g->master->address, host, port));
+    ck_assert_int_eq(found, count);
+    return count;
+}
+
+TEST(groups_are_found_by_address_and_kept_in_order_as_they_come_move_and_go)
+{
+    static const char *const hosts[] = {"10.0.0.1", "10.0.0.2", "::1", "0::1", "db", "DB", "cache"};
+    uint64_t seed = 1;
+    int shared = 0;
+    start(0, 1);
+    for (int round = 0; round < 3000; round++) {
+        const struct str name = str_of(textf("m%d", random_below(&seed, 100)));
+        const struct str host = str_of(hosts[random_below(&seed, COUNT_OF(hosts))]);
+        const uint16_t port = (uint16_t)(1 + random_below(&seed, 4));
+        struct group *g = group_find(&sentinel, name);
+        sentinel_tick(&sentinel);
+        if (g == NULL)
+            group_add(&sentinel, name, host, port);
+        else if (random_below(&seed, 2) == 0)
+            group_set_master(g, node_add(g, host, port));
+        else
+            group_remove(g);
+        if ((g = group_find(&sentinel, name)) != NULL && g->master->address.named)
+            str_to_ip(str_of(hosts[0]), g->master->address.ip);
+        shared += count_at(host, port) > 1;
+        for (size_t i = 0; i < sentinel.group_count; i++) {
+            ck_assert_uint_eq(sentinel.agenda[i]->slot, i);
+            ck_assert(i == 0 ||
+                      sentinel.agenda[(i - 1) / 2]->wake_us <= sentinel.agenda[i]->wake_us);
+        }
+    }
+    ck_assert_int_gt(shared, 100);
+}

@@ -40,6 +40,62 @@ TEST(a_seed_replays_exactly_whatever_ran_before)
     }
 }
 
+/* ---- More masters than are stepped in one turn ---- */
+
+enum { MANY = 150 };
+
+static void start_many(int seed)
+{
+    sim_begin((uint64_t)seed, TRACE_NOTHING);
+    world_build(3, MANY, 2, false);
+    world.jitter_us = sim_spread(10, 2000);
+    world_start();
+    settle(sim_between(MS(100), SECONDS(2)));
+    world.faults = 2;
+}
+
+static void assert_moved(int count)
+{
+    ck_assert_msg(!world.failure, "%s: %s", world.failure, world.detail);
+    for (int i = 0; i < MANY; i++) {
+        const struct server *expected = &world.sets[i].servers[i < count];
+        ck_assert(server_leads(expected));
+        for (int k = 0; k < world.sentinel_count; k++)
+            ck_assert_int_eq(
+                sentinel_group(&world.sentinels[k], &world.sets[i])->master->address.port,
+                expected->process.port);
+    }
+}
+
+TEST_EACH(of_many_masters_those_that_fail_together_move_and_no_others, 4)
+{
+    start_many(_i);
+    for (int i = 0; i < MANY / 2; i++) {
+        if (_i % 2 == 0)
+            crash_server(world.sets[i].servers, NEVER, false);
+        else
+            freeze_server(world.sets[i].servers, world.now_us + SECONDS(5));
+    }
+    sim_run(world.now_us + SECONDS(2));
+    assert_moved(MANY / 2);
+    world_free();
+}
+
+TEST_EACH(a_master_that_keeps_dropping_its_links_hides_no_other_masters_silence, 2)
+{
+    start_many(_i);
+    struct server *restless = world.sets[MANY - 1].servers;
+    freeze_server(world.sets->servers, world.now_us + SECONDS(5));
+    for (int ms = 0; ms < 2000; ms += 20) {
+        process_reset(&restless->process, 100);
+        sim_run(world.now_us + MS(20));
+    }
+    assert_moved(1);
+    world_free();
+}
+
+/* ---- Scripted scenarios ---- */
+
 struct setting {
     int sentinels, quorum;
     enum persistence persistence;
