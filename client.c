@@ -23,10 +23,11 @@ enum {
 
 #define PROBATION_US MS(500)
 #define LINGER_US MS(10000) /* for an HTTP exchange, or the last replies */
-#define CHORE_US MS(100)    /* the least time between walks over all clients or all links */
+#define REST_US MS(25)
+#define CHORE_US MS(100) /* the least time between walks over all clients or all links */
 
 /* Each lane has its own share of a turn, so no flood can starve the peers or the failovers. The
- * last also waits while a failover is starting. */
+ * last also rests between turns, in proportion to their length, while a failover is starting. */
 enum lane { LANE_PEERS, LANE_OTHERS, LANE_COSTLY, LANES };
 static const int64_t lane_share_us[LANES] = {MS(5), MS(1), MS(1)};
 
@@ -40,7 +41,8 @@ struct held {
 
 struct queue {
     struct client *first, *last;
-    int64_t spent_us; /* in this turn */
+    int64_t spent_us;  /* in this turn */
+    int64_t rested_us; /* when it may next be served */
 };
 
 struct clients {
@@ -184,11 +186,6 @@ static enum lane lane_of(const struct client *c)
     return c->urgent                               ? LANE_PEERS
            : c->costly || c->admission == FOR_HTTP ? LANE_COSTLY
                                                    : LANE_OTHERS;
-}
-
-static int64_t lane_opens_us(const struct sentinel *s, enum lane lane)
-{
-    return lane == LANE_COSTLY ? most(s->rush_us, s->now_us) : s->now_us;
 }
 
 static void enqueue(struct client *c)
@@ -427,8 +424,7 @@ static void serve(struct client *c, int64_t until_us)
 static void serve_lane(struct sentinel *s, enum lane lane)
 {
     struct queue *q = &s->clients->lanes[lane];
-    while (q->first != NULL && q->spent_us < lane_share_us[lane] &&
-           lane_opens_us(s, lane) <= s->now_us) {
+    while (q->first != NULL && q->spent_us < lane_share_us[lane] && q->rested_us <= s->now_us) {
         struct client *c = q->first;
         q->first = c->next_queued;
         c->queued = false;
@@ -452,8 +448,8 @@ static void on_event(struct conn *conn, enum conn_event event)
         forget(c);
         return;
     }
-    /* Until its turn, more input could only pile up. */
-    net_set_deaf(conn, c->queued);
+    /* Until its turn, more input could only pile up, and the end of it would cost it the reply. */
+    net_set_deaf(conn, true);
     enqueue(c);
     serve_lane(s, lane_of(c));
 }
@@ -617,12 +613,15 @@ void client_step(struct sentinel *s)
         }
     }
     for (enum lane lane = 0; lane < LANES; lane++) {
+        struct queue *q = &all->lanes[lane];
         serve_lane(s, lane);
-        all->lanes[lane].spent_us = 0;
+        if (lane == LANE_COSTLY && q->spent_us > 0 && s->now_us < s->rush_us)
+            q->rested_us = os_now_us(s->os) + least(8 * q->spent_us, REST_US);
+        q->spent_us = 0;
     }
     for (enum lane lane = 0; lane < LANES; lane++)
         if (all->lanes[lane].first != NULL)
-            s->due_us = least(s->due_us, lane_opens_us(s, lane));
+            s->due_us = least(s->due_us, most(all->lanes[lane].rested_us, s->now_us));
     /* A save can be given up on between steps, with no event to say so. */
     due(s, least(all->sweep_us, all->parked != NULL ? s->now_us + CHORE_US : NEVER));
 }

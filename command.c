@@ -251,7 +251,7 @@ static void say_replica(const struct call *c, const struct node *n)
     struct series r = series_open(c);
     add_node(&r, n, address_text(&n->address).text);
     field_number(&r, "master-link-down-time",
-                 replica && !info->link_up ? least(info->link_down_s, INT32_MAX) * 1000 : 0);
+                 replica && !info->link_up ? info->link_down_s * 1000 : 0);
     field(&r, "master-link-status", replica && info->link_up ? "ok" : "err");
     field(&r, "master-host", replica && info->master_host[0] != '\0' ? info->master_host : "?");
     field_number(&r, "master-port", replica ? info->master_port : 0);

@@ -105,7 +105,7 @@ enum save_state { SAVE_PENDING, SAVE_DONE, SAVE_FAILED };
 /* Has the state saved soon. Saves are batched, the more so the more groups there are, and retried
  * until one succeeds. */
 void config_changed(struct sentinel *s);
-/* The same without delay, for a caller who waits. Returns a ticket for config_saved(). */
+/* The same without delay. Returns a ticket for config_saved(). */
 uint64_t config_save(struct sentinel *s);
 /* Ticket 0 is always done. SAVE_FAILED also stands for a save that has taken over two seconds; it
  * turns into SAVE_DONE once a later save succeeds. */

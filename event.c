@@ -155,8 +155,7 @@ void event_emit(struct sentinel *s, const struct group *g, enum log_level level,
     buf_vprintf(&text, format, args);
     va_end(args);
     event_log(s, level, "%s %s", name, text.data);
-    if (level != LOG_LEVEL_DEBUG)
-        client_publish(s, name, buf_str(&text));
+    client_publish(s, name, buf_str(&text));
     if (level == LOG_LEVEL_WARNING && g != NULL && g->settings.notification_script != NULL)
         script_queue(s, WORDS(g->settings.notification_script, name, text.data));
     buf_free(&text);

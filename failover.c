@@ -80,8 +80,7 @@ static void enter(struct group *g, enum stage stage)
 /* Whether the master could take part in a switchover. */
 static bool master_at_hand(const struct group *g)
 {
-    return g->fitness == FIT_SOUND && g->master->down_us == 0 &&
-           link_responsive(&g->master->commands);
+    return group_sound(g) && link_responsive(&g->master->commands);
 }
 
 /* Samples every server that is worth waiting for, the master too unless it is down and no
@@ -288,7 +287,6 @@ static void select_target(struct group *g)
     struct attempt *a = &g->attempt;
     if (a->cause == CAUSE_DISPUTE) {
         group_switch(g, g->master, a->epoch, true);
-        failover_cancel(g);
         return;
     }
     if (!sample_all(g, a->stood_us))
@@ -436,7 +434,6 @@ static void await_promotion(struct group *g)
         os_crash(s->os);
     event_node(g->master, LOG_LEVEL_WARNING, "+failover-state-reconf-slaves", NULL);
     group_switch(g, a.target, a.epoch, true);
-    failover_cancel(g);
     g->repointing_us = s->now_us;
     g->repointing_unvoted = a.unvoted;
     if (a.heir != NULL)

@@ -124,6 +124,7 @@ void member_remove(struct member *m)
         g->retiring = NULL;
     link_forget(&m->peer->link, m);
     m->peer->users--;
+    m->peer->ping_period_us = NEVER;
     group_wake(g);
     free(m);
 }
@@ -286,8 +287,10 @@ void group_reconfigured(struct group *g, bool reconnect)
             n->balked_us = 0;
         }
     }
-    EACH (m, g->members)
+    EACH (m, g->members) {
         m->sent_us = 0;
+        m->peer->ping_period_us = NEVER;
+    }
     group_wake(g);
 }
 
@@ -336,8 +339,7 @@ void group_switch(struct group *g, struct node *master, int64_t epoch, bool led)
     group_wake(g);
     if (master != old)
         record_outcome(g, old, led);
-    if (!led)
-        failover_cancel(g);
+    failover_cancel(g);
     if (master == old)
         return;
 
@@ -386,13 +388,17 @@ static void group_step(struct group *g)
     schedule(g, least(g->wake_us, s->due_us));
 }
 
-static bool at_peace(const struct group *g)
+/* Until when a group gives way to other groups' failovers, or 0 if it has concerns of its own. */
+static int64_t yields_until_us(const struct group *g)
 {
+    const struct sentinel *s = g->sentinel;
     const struct link *l = &g->master->commands;
-    const bool overdue =
-        l->silent_us != 0 && g->sentinel->now_us >= l->silent_us + MS(g->settings.down_after_ms);
-    return l->open && !overdue && g->master->down_us == 0 && g->fitness == FIT_SOUND &&
-           g->attempt.stage == STAGE_IDLE && g->plan.since_us == 0 && g->fence.node == NULL;
+    if (s->now_us >= s->rush_us || s->group_count <= STEPS_PER_TURN || !l->open ||
+        !group_sound(g) || g->attempt.stage != STAGE_IDLE || g->plan.since_us != 0 ||
+        g->repointing_us != 0 || g->fence.node != NULL || g->fence.probe_us != 0)
+        return 0;
+    return least(s->rush_us,
+                 l->silent_us != 0 ? l->silent_us + MS(g->settings.down_after_ms) : NEVER);
 }
 
 static int64_t first_wake_us(const struct sentinel *s)
@@ -408,11 +414,11 @@ static void watch(struct sentinel *s)
     EACH (p, s->peers)
         peer_step_link(p);
     const int64_t began_us = s->now_us, peers_us = s->due_us;
-    const bool rushing = began_us < s->rush_us && s->group_count > STEPS_PER_TURN;
     for (int steps = 0; steps < STEPS_PER_TURN && first_wake_us(s) <= began_us;) {
         struct group *g = s->agenda[0];
-        if (rushing && at_peace(g)) {
-            schedule(g, s->rush_us);
+        const int64_t until_us = yields_until_us(g);
+        if (until_us > s->now_us) {
+            schedule(g, until_us);
         } else {
             group_step(g);
             steps++;

@@ -75,7 +75,7 @@ struct peer {
     struct link link;
     char id[ID_SIZE];
     size_t users;
-    int64_t ping_period_us;
+    int64_t ping_period_us; /* each group's step lowers it to that group's down-after */
     char named_host[HOST_BYTES_MAX + 1]; /* the master in the record that it sent last */
     int64_t named_port;
     char *complaint; /* why it is not verified, or NULL */
@@ -95,6 +95,7 @@ struct view {
     bool suspects;    /* it flags its master as down, or is waiting in vain and soon may */
     enum phase phase;
     int64_t epoch, down_after_ms, quorum;
+    char run_id[ID_SIZE]; /* of its master */
 };
 
 struct member {
@@ -110,7 +111,6 @@ struct member {
 
     int64_t sent_us, answered_us; /* our last question, and the end of its last answer */
     struct view view, draft;
-    char draft_run_id[ID_SIZE];
     int64_t phase_us;
     int64_t opinion_us; /* when we asked for `says_down` and the vote */
     bool says_down, backs_us;
@@ -226,6 +226,11 @@ struct group {
     struct outcome outcome;
 };
 
+static inline bool group_sound(const struct group *g)
+{
+    return g->fitness == FIT_SOUND && g->master->down_us == 0;
+}
+
 struct group *group_find(const struct sentinel *s, struct str name);
 /* The groups whose master has that address, one after another, starting from NULL. */
 struct group *group_at(struct sentinel *s, struct str host, int64_t port,
@@ -234,7 +239,7 @@ struct group *group_at(struct sentinel *s, struct str host, int64_t port,
 struct group *group_add(struct sentinel *s, struct str name, struct str host, uint16_t port);
 void group_announce(const struct group *g); /* +monitor */
 void group_remove(struct group *g);
-/* Has the group stepped before the loop next sleeps. */
+/* Has the group stepped before the loop next sleeps, unless it gives way to sentinel_rush(). */
 void group_wake(struct group *g);
 /* After its settings changed. `reconnect` if credentials or command names did. */
 void group_reconfigured(struct group *g, bool reconnect);
@@ -242,7 +247,8 @@ void group_reconfigured(struct group *g, bool reconnect);
 void group_reset(struct group *g);
 /* Only records it. */
 void group_set_master(struct group *g, struct node *master);
-/* Makes `master` the master of `epoch`, and tells clients, peers and scripts. */
+/* Makes `master` the master of `epoch`, ends any attempt of ours, and tells clients, peers and
+ * scripts. */
 void group_switch(struct group *g, struct node *master, int64_t epoch, bool led);
 
 struct node *node_find(const struct group *g, struct str host, int64_t port);

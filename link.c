@@ -185,7 +185,7 @@ static void on_scout(struct conn *conn, enum conn_event event)
     if (event != CONN_INPUT)
         l->scout = NULL;
     recall_scout(l);
-    l->overtaken = event != CONN_LOST;
+    l->overtaken = event != CONN_LOST && !str_starts(buf_str(&conn->in), "-ERR max");
     l->notify(l->owner, LINK_ANSWERED);
 }
 
@@ -202,8 +202,10 @@ static bool broken(struct link *l)
     }
     if (!l->open || l->overtaken || due(s, quiet_us + l->slack_us))
         return true;
-    const bool arrived = l->scout != NULL && l->scout->out.size == 0;
-    if (!arrived && due(s, l->scouted_us + DIAL_TIMEOUT_US) && net_room(s->net) > SCOUT_ROOM) {
+    /* One that has connected may have got only as far as a proxy. */
+    const bool connected = l->scout != NULL && l->scout->out.size == 0;
+    if (due(s, l->scouted_us + (connected ? 2 : 1) * DIAL_TIMEOUT_US) &&
+        net_room(s->net) > SCOUT_ROOM) {
         recall_scout(l);
         l->scout = net_connect(s->net, l->dialled_ip, l->address->port, on_scout, l);
         l->scout->expecting = true;
@@ -299,6 +301,11 @@ bool link_silent(const struct link *l, int64_t limit_us)
         return false;
     /* The reply may be waiting unread, so we look once more after the time is up. */
     return s->stepped_us >= l->silent_us + limit_us || due(s, s->now_us + 1);
+}
+
+bool link_down(const struct link *l, int64_t down_us, int64_t limit_us)
+{
+    return down_us > l->valid_us ? l->silent_us != 0 : link_silent(l, limit_us);
 }
 
 bool link_responsive(const struct link *l)

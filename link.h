@@ -58,7 +58,7 @@ struct link {
     int64_t slack_us;   /* how much longer than usual it may be quiet, while a scout is too */
     struct conn *scout; /* a second connection, to tell a slow server from a broken path */
     int64_t scouted_us;
-    bool overtaken; /* the scout has had an answer */
+    bool overtaken; /* the scout has been answered, or refused */
     char dialled_ip[IP_SIZE], local_ip[IP_SIZE];
 
     int64_t pinged_us, replied_us, valid_us; /* the last PING, reply and valid reply, or 0 */
@@ -88,6 +88,8 @@ bool link_ping_due(struct link *l, int64_t period_us);
 void link_ponged(struct link *l, bool valid);
 /* True once PING has gone without a valid reply for longer than `limit_us`. */
 bool link_silent(const struct link *l, int64_t limit_us);
+/* The same, but once found silent at `down_us` it stays so until it answers. */
+bool link_down(const struct link *l, int64_t down_us, int64_t limit_us);
 /* Whether an answer is worth waiting for: not refused, and not keeping us waiting already. */
 bool link_responsive(const struct link *l);
 /* Whether the answer to a request made at `asked_us` came on the connection that is open now. */

@@ -279,15 +279,16 @@ static void take_info(struct node *n, const struct info *info)
 {
     const int64_t now_us = n->group->sentinel->now_us;
     const bool known = n->info.role != ROLE_UNKNOWN, master = info->role == ROLE_MASTER;
+    const bool turned = known && n->info.role != info->role;
     if (known && !same_id(n->info.run_id, info->run_id)) {
         n->rebooted_us = now_us;
         n->demoted = false;
         n->balked_us = 0;
         event_node(n, LOG_LEVEL_NOTICE, "+reboot", NULL);
-    } else if (known && n->info.role != info->role) {
+    } else if (turned) {
         n->demoted = !master;
     }
-    if (known && n->info.role != info->role)
+    if (turned)
         event_node(n, LOG_LEVEL_VERBOSE,
                    master == (n == n->group->master) ? "+role-change" : "-role-change",
                    master ? "new reported role is master" : "new reported role is slave");
@@ -359,14 +360,13 @@ bool monitor_awaited(const struct node *n)
 /* With the master in doubt, a replica that only stalls gets more time: it may have the most. */
 bool monitor_sample_replicas(struct group *g, int64_t since_us, int64_t period_us)
 {
-    const bool sound = g->fitness == FIT_SOUND && g->master->down_us == 0;
     bool awaited = false;
     struct node *n;
     EACH (n, g->nodes) {
         const struct link *l = &n->commands;
         if (n == g->master || monitor_sample(n, since_us, period_us) || n->down_us != 0)
             continue;
-        awaited |= monitor_awaited(n) || (!sound && l->open && l->waiting_us != 0 &&
+        awaited |= monitor_awaited(n) || (!group_sound(g) && l->open && l->waiting_us != 0 &&
                                           !due(g->sentinel, l->waiting_us + STALL_US));
     }
     return !awaited;
@@ -626,7 +626,7 @@ static bool overruled(struct group *g)
         return false;
     EACH (m, g->members)
         if (peer_fresh(m, m->view.asked_us, since_us) && !m->view.suspects &&
-            m->view.epoch == g->config_epoch && same_id(m->draft_run_id, g->master->info.run_id))
+            m->view.epoch == g->config_epoch && same_id(m->view.run_id, g->master->info.run_id))
             return true;
     return false;
 }
@@ -740,9 +740,7 @@ static bool excused(struct node *m)
 
 static bool silent(const struct node *n)
 {
-    return n->down_us > n->commands.valid_us
-               ? n->commands.silent_us != 0
-               : link_silent(&n->commands, MS(n->group->settings.down_after_ms));
+    return link_down(&n->commands, n->down_us, MS(n->group->settings.down_after_ms));
 }
 
 static void set_down(struct node *n, bool down)

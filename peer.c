@@ -279,7 +279,7 @@ static void on_record(void *owner, struct reply *reply)
     struct str state = {0}, flags = {0};
     int64_t silent_ms = 0;
     *view = (struct view){.asked_us = reply->asked_us};
-    m->draft_run_id[0] = m->peer->named_host[0] = '\0';
+    m->peer->named_host[0] = '\0';
     m->peer->named_port = 0;
     for (int64_t i = 0; reply->value.type == RESP_ARRAY && i < reply->value.number; i += 2) {
         const struct str key = resp_next(&reply->rest).text, value = resp_next(&reply->rest).text;
@@ -288,7 +288,7 @@ static void on_record(void *owner, struct reply *reply)
         else if (str_equal(key, "port"))
             str_to_int(value, 1, UINT16_MAX, &m->peer->named_port);
         else if (str_equal(key, "runid"))
-            str_to_id(value, m->draft_run_id);
+            str_to_id(value, view->run_id);
         else if (str_equal(key, "flags"))
             flags = value;
         else if (str_equal(key, "last-ping-sent"))
@@ -387,8 +387,8 @@ static void on_address(void *owner, struct reply *reply)
     if (m->view.epoch > g->config_epoch && election_see_epoch(g->sentinel, m->view.epoch))
         follow(m, host, (uint16_t)port);
     const char *run_id = g->master->info.run_id;
-    m->view.agrees = node_find(g, host, port) == g->master || same_id(m->draft_run_id, run_id);
-    g->history.unshared &= !same_id(m->draft_run_id, run_id);
+    m->view.agrees = node_find(g, host, port) == g->master || same_id(m->view.run_id, run_id);
+    g->history.unshared &= !same_id(m->view.run_id, run_id);
     m->view.disputes = m->view.watches && !m->view.agrees && m->view.epoch == g->config_epoch &&
                        m->view.phase == PHASE_IDLE;
     if (m->view.disputes && outranked(m))
@@ -620,8 +620,7 @@ static void step_member(struct member *m)
     struct peer *p = m->peer;
     const int64_t down_after_us = MS(g->settings.down_after_ms);
     p->ping_period_us = least(p->ping_period_us, down_after_us);
-    const bool down = m->down_us != 0 ? p->link.silent_us != 0 && p->link.valid_us < m->down_us
-                                      : link_silent(&p->link, down_after_us);
+    const bool down = link_down(&p->link, m->down_us, down_after_us);
     if (down != (m->down_us != 0)) {
         m->down_us = down ? s->now_us : 0;
         event_member(m, LOG_LEVEL_WARNING, down ? "+sdown" : "-sdown", NULL);

@@ -346,7 +346,7 @@ static void fence(struct group *g)
 
 void reconcile_step(struct group *g)
 {
-    if (g->attempt.stage == STAGE_IDLE && g->fitness == FIT_SOUND && g->master->down_us == 0)
+    if (g->attempt.stage == STAGE_IDLE && group_sound(g))
         repoint(g);
     fence(g);
 }

@@ -263,7 +263,6 @@ const char *select_reason(enum verdict verdict)
 static bool better(const struct node *a, const struct node *b, bool data_first)
 {
     const struct node *nodes[] = {a, b};
-    const bool switchover = a->group->fitness == FIT_SOUND && a->group->master->down_us == 0;
     int64_t keys[2][7];
     for (size_t i = 0; i < 2; i++) {
         const struct info *info = &nodes[i]->info;
@@ -271,7 +270,7 @@ static bool better(const struct node *a, const struct node *b, bool data_first)
         const enum holding holding = select_holding(nodes[i]);
         const int64_t priority = info->role == ROLE_MASTER ? 0 : -info->priority;
         const int64_t row[] = {sound,
-                               !data_first && switchover && info->link_up,
+                               !data_first && group_sound(a->group) && info->link_up,
                                data_first ? 0 : priority,
                                2 * (int64_t)holding + (info->role == ROLE_MASTER && sound),
                                holding >= HOLDS_ANCESTOR ? info->offset : info->keys > 0,

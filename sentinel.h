@@ -28,7 +28,7 @@ struct sentinel {
     struct net *net;
     struct settings settings;
     struct tuning tuning;
-    struct store *store;     /* config.c */
+    struct store *store;     /* store.h */
     struct acl *acl;         /* acl.c */
     struct clients *clients; /* client.c */
     struct scripts *scripts; /* event.c */

@@ -92,6 +92,24 @@ TEST(a_client_that_does_not_read_is_paused_and_loses_nothing)
         ck_assert_int_eq(conn_skip(conn), REPLY_ARRAY);
 }
 
+TEST(a_client_that_shuts_its_end_while_it_waits_for_a_turn_is_answered)
+{
+    const struct cluster *c = CLUSTER(.replicas = NONE, .sentinels = 1);
+    struct conn *hog = node_connect(c->sentinel[0]);
+    for (int round = 0; round < 20; round++) {
+        struct conn *conn = node_connect(c->sentinel[0]);
+        conn_ask(conn, "SENTINEL DEBUG");
+        must(c->server[0], "CLIENT KILL TYPE normal");
+        for (int i = 0; i < 50; i++)
+            conn_send(hog, "COMMAND DOCS");
+        conn_send(conn, "PING");
+        shutdown(conn_fd(conn), SHUT_WR);
+        ck_assert_str_eq(conn_read(conn)->text, "PONG");
+        for (int i = 0; i < 50; i++)
+            ck_assert_int_eq(conn_skip(hog), REPLY_ARRAY);
+    }
+}
+
 TEST(a_subscriber_that_does_not_read_is_dropped)
 {
     const struct node *s = CLUSTER(.replicas = NONE, .sentinels = 1)->sentinel[0];

@@ -108,13 +108,16 @@ TEST_EACH(a_slow_server_keeps_the_connection_on_which_it_will_answer_first, 2)
     ck_assert_str_eq(commands_link(hog), link);
 }
 
-TEST(a_connection_that_a_cut_has_left_quiet_is_replaced_long_before_down_after)
+/* Behind a proxy, the next connection can open and be just as quiet. */
+TEST_EACH(a_connection_that_a_cut_has_left_quiet_is_replaced_long_before_down_after, 2)
 {
     struct cluster *c = CLUSTER_NEW(.sentinels = 1, .down_after_ms = PATIENT_MS);
     struct proxy *proxy = proxy_front(c->server[0]);
     cluster_start(c);
-    proxy_hold_before(proxy, "PING");
-    proxy_await_catch(proxy);
+    for (int lost = 0; lost <= _i; lost++) {
+        proxy_hold_before(proxy, "PING");
+        proxy_await_catch(proxy);
+    }
     AWAIT(text_is(master_field(c->sentinel[0], MASTER, "last-ping-sent"), "0"));
     ck_assert_int_eq(times_logged(c, "+sdown"), 0);
 }

@@ -374,3 +374,19 @@ TEST(a_connected_replica_stays_eligible_between_two_infos)
 {
     play((struct setting){3, 2, PERSIST_NOTHING}, watch_a_healthy_replica);
 }
+
+static void lengthen_down_after(struct server *r, struct os *s)
+{
+    operator_say(&s->process, "SENTINEL SET m0 down-after-milliseconds 500");
+    wait_ms(1000);
+    const struct peer *p = sentinel_group(s, r->set)->members->peer;
+    ck_assert_int_eq(p->ping_period_us, MS(500));
+    operator_say(&s->process, "SENTINEL SET m0 down-after-milliseconds 1000");
+    wait_ms(1000);
+    ck_assert_int_eq(p->ping_period_us, MS(1000));
+}
+
+TEST(peers_are_pinged_less_often_again_when_down_after_is_raised)
+{
+    play((struct setting){3, 2, PERSIST_NOTHING}, lengthen_down_after);
+}
