@@ -11,7 +11,6 @@ enum {
     SLICE_REQUESTS = 64,        /* from one client, before the next has a turn */
     PAUSE_BYTES = 256 << 10,    /* of unsent output, at which its requests wait */
     PAUSE_HELD_BYTES = 4 << 20, /* the same for output that waits for a save */
-    COSTLY_BYTES = 16 << 10,    /* of output from one turn */
     QUICK_BYTES = 80,
     CHANNEL_BUCKETS = 256,
     CROWD_CLIENTS = 256,
@@ -23,7 +22,7 @@ enum {
 
 #define PROBATION_US MS(500)
 #define LINGER_US MS(10000) /* for an HTTP exchange, or the last replies */
-#define REST_US MS(25)
+#define REST_US MS(60)
 #define CHORE_US MS(100) /* the least time between walks over all clients or all links */
 
 /* Each lane has its own share of a turn, so no flood can starve the peers or the failovers. The
@@ -333,13 +332,25 @@ void client_answer(struct sentinel *s, uint64_t client_id, const char *error)
     }
 }
 
+bool client_admits(struct client *c, unsigned traits)
+{
+    struct sentinel *s = c->sentinel;
+    const enum lane lane = lane_of(c);
+    c->costly = (traits & (TRAIT_GUARDED | TRAIT_LONG)) != 0 && s->now_us < s->rush_us;
+    if (c->admission == ON_PROBATION && !(traits & TRAIT_GREETING))
+        refuse(c, no_room);
+    const bool admitted = !c->closing && lane_of(c) == lane;
+    s->clients->stats.commands += admitted;
+    return admitted;
+}
+
 static bool may_run(const struct client *c)
 {
     return c->conn != NULL && !c->waiting && !c->closing && c->conn->out.size < PAUSE_BYTES &&
            held_backlog(c) < PAUSE_HELD_BYTES;
 }
 
-/* Runs the first request in `input`, and takes it from there. False if it is not all there yet. */
+/* Takes the first request from `input` and runs it, if admitted. False if it is not all there. */
 static bool run_request(struct client *c, struct str *input)
 {
     struct clients *all = c->sentinel->clients;
@@ -353,11 +364,10 @@ static bool run_request(struct client *c, struct str *input)
     }
     if (status != RESP_COMPLETE)
         return false;
-    *input = str_skip(*input, c->scan.size);
+    const size_t size = c->scan.size;
     c->scan = (struct resp_scan){0};
-    all->stats.commands += w->count > 0;
-    if (w->count > 0 && !command_run(c, w->word, w->count))
-        refuse(c, no_room);
+    if (w->count == 0 || command_run(c, w->word, w->count))
+        *input = str_skip(*input, size);
     return true;
 }
 
@@ -378,8 +388,9 @@ static bool run_slice(struct client *c, int64_t until_us)
 {
     struct conn *conn = c->conn;
     struct str input = buf_str(&conn->in);
+    const enum lane lane = lane_of(c);
     bool more = input.size > 0;
-    for (int i = 0; more && i < SLICE_REQUESTS && may_run(c); i++) {
+    for (int i = 0; more && i < SLICE_REQUESTS && may_run(c) && lane_of(c) == lane; i++) {
         const struct command *previous = c->command;
         const size_t written = conn->out.size;
         more = run_request(c, &input) && input.size > 0;
@@ -405,9 +416,6 @@ static void serve(struct client *c, int64_t until_us)
         client_drop(c);
     if (c->conn == NULL)
         return;
-    c->costly = c->conn->out.size > COSTLY_BYTES ||
-                (c->command != NULL && (c->command->traits & TRAIT_GUARDED));
-
     /* Such a subscriber can ask for little but PING, and polling thousands would slow everyone. */
     c->conn->patient = c->subscriptions != NULL && !c->resp3 &&
                        c->sentinel->clients->stats.connected > CROWD_CLIENTS;

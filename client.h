@@ -56,7 +56,7 @@ struct client {
     uint16_t subscribed[TOPIC_KINDS];
     bool authenticated, gave_password, resp3;
     bool urgent; /* it calls itself a sentinel */
-    bool costly; /* its last answers were long, or it is an administrator */
+    bool costly; /* its request gives way to a failover */
     bool queued, parked, waiting, closing;
 };
 
@@ -83,6 +83,8 @@ void client_answer(struct sentinel *s, uint64_t client_id, const char *error);
 /* The newest client, or NULL. The list includes dropped ones. */
 struct client *client_first(const struct sentinel *s);
 const struct client_stats *client_stats(const struct sentinel *s);
+/* Whether a command with these traits may run now. If not, the client is refused or asks again. */
+bool client_admits(struct client *c, unsigned traits);
 bool client_is_local(const struct client *c);
 /* Takes note of a new name, which may be a peer's. */
 void client_named(struct client *c);

@@ -1412,6 +1412,7 @@ enum {
     LOGIN = TRAIT_FAST | TRAIT_CONNECTION | TRAIT_NO_AUTH,
     LISTEN = TRAIT_SLOW | TRAIT_PUBSUB | TRAIT_SUBSCRIBED,
     LOOK = TRAIT_SLOW | TRAIT_ADMIN | TRAIT_DANGEROUS,
+    SURVEY = LOOK | TRAIT_LONG,
     MANAGE = LOOK | TRAIT_GUARDED,
 };
 
@@ -1452,7 +1453,8 @@ const struct command command_table[] = {
      "List the commands' names."},
     {"hello", run_hello, -1, LOGIN, "[2|3 [AUTH <user> <password>] [SETNAME <name>]]",
      "Choose the protocol."},
-    {"info", run_info, -1, PLAIN | TRAIT_DANGEROUS, "[<section> ...]", "Describe this sentinel."},
+    {"info", run_info, -1, PLAIN | TRAIT_DANGEROUS | TRAIT_LONG, "[<section> ...]",
+     "Describe this sentinel."},
     {"ping", run_ping, -1, TRAIT_FAST | TRAIT_CONNECTION | TRAIT_SUBSCRIBED, "[<text>]",
      "Check the connection."},
     {"psubscribe", run_subscribe, -2, LISTEN, "<pattern> ...", "Follow events by pattern."},
@@ -1484,13 +1486,13 @@ const struct command command_table[] = {
     {"sentinel|is-primary-down-by-addr", run_is_master_down, 6, LOOK, "<host> <port> <epoch> <id>",
      "The same as IS-MASTER-DOWN-BY-ADDR."},
     {"sentinel|master", run_master, 3, LOOK | TRAIT_GROUP, "<name>", "Describe one master."},
-    {"sentinel|masters", run_masters, 2, LOOK, "", "Describe every master."},
+    {"sentinel|masters", run_masters, 2, SURVEY, "", "Describe every master."},
     {"sentinel|monitor", run_monitor, 6, MANAGE, "<name> <host> <port> <quorum>",
      "Start watching a master."},
     {"sentinel|myid", run_myid, 2, LOOK, "", "Give this sentinel's id."},
     {"sentinel|pending-scripts", run_pending_scripts, 2, MANAGE, "",
      "List the scripts that run or wait."},
-    {"sentinel|primaries", run_masters, 2, LOOK, "", "The same as MASTERS."},
+    {"sentinel|primaries", run_masters, 2, SURVEY, "", "The same as MASTERS."},
     {"sentinel|primary", run_master, 3, LOOK | TRAIT_GROUP, "<name>", "The same as MASTER."},
     {"sentinel|remove", run_remove, 3, MANAGE | TRAIT_GROUP, "<name>", "Stop watching a master."},
     {"sentinel|replicas", run_replicas, 3, LOOK | TRAIT_GROUP, "<name>", "Describe the replicas."},
@@ -1502,7 +1504,7 @@ const struct command command_table[] = {
     {"sentinel|simulate-failure", run_simulate_failure, -3, MANAGE,
      "[CRASH-AFTER-ELECTION] [CRASH-AFTER-PROMOTION] [HELP]", "Crash during the next failover."},
     {"sentinel|slaves", run_replicas, 3, LOOK | TRAIT_GROUP, "<name>", "The same as REPLICAS."},
-    {"sentinel|status", run_status, -2, LOOK, "[JSON]",
+    {"sentinel|status", run_status, -2, SURVEY, "[JSON]",
      "Say whether every master could fail over now, and give a report."},
     {"shutdown", run_shutdown, -1, MANAGE, "", "Save the state and stop."},
     {"subscribe", run_subscribe, -2, LISTEN, "<channel> ...", "Follow events."},
@@ -1634,8 +1636,7 @@ bool command_run(struct client *client, const struct str *words, size_t count)
             command = look_up(parent = command, words[1]);
         named = parent != NULL ? 2 : 1;
     }
-    const bool greeting = command != NULL && (command->traits & TRAIT_GREETING);
-    if (client->admission == ON_PROBATION && !greeting)
+    if (!client_admits(client, command != NULL ? command->traits : 0))
         return false;
     struct call c = {.s = client->sentinel,
                      .client = client,

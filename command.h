@@ -19,6 +19,7 @@ enum trait {
     TRAIT_GREETING = 1 << 9,   /* a peer opens with it */
     TRAIT_PARENT = 1 << 10,    /* it has subcommands */
     TRAIT_GROUP = 1 << 11,     /* its first argument must name a master */
+    TRAIT_LONG = 1 << 12,      /* it goes through all masters */
 };
 
 struct call;
@@ -39,8 +40,7 @@ extern const size_t command_count;
 const struct command *command_find(struct str name);
 /* Whether `other` is that command or one of its subcommands. */
 bool command_covers(const struct command *command, const struct command *other);
-/* Runs a request of at least one word. False, with no reply, if the client is on probation and
- * the request is no part of a greeting. */
+/* Runs a request of at least one word. False, with no reply, if client_admits() says no. */
 bool command_run(struct client *c, const struct str *words, size_t count);
 
 #endif

@@ -15,7 +15,8 @@
 #define STALL_US MS(250)
 #define RUSH_US MS(150)
 
-enum { STEPS_PER_TURN = 64 }; /* then their traffic goes out, and replies come in */
+enum { STEPS_PER_TURN = 32 }; /* then their traffic goes out, and replies come in */
+enum { FEW_GROUPS = 128 };    /* whose routine is too short to be worth holding back */
 
 struct node *node_find(const struct group *g, struct str host, int64_t port)
 {
@@ -333,8 +334,6 @@ void group_switch(struct group *g, struct node *master, int64_t epoch, bool led)
     g->odown_us = g->ready_us = g->retry_us = g->failures = g->repointing_us = 0;
     g->rumour = NULL;
     g->fitness = FIT_UNPROVEN;
-    if (s->masters_down <= 1)
-        s->rush_us = least(s->rush_us, s->now_us + LATE_US);
     config_save(s);
     group_wake(g);
     if (master != old)
@@ -393,9 +392,9 @@ static int64_t yields_until_us(const struct group *g)
 {
     const struct sentinel *s = g->sentinel;
     const struct link *l = &g->master->commands;
-    if (s->now_us >= s->rush_us || s->group_count <= STEPS_PER_TURN || !l->open ||
-        !group_sound(g) || g->attempt.stage != STAGE_IDLE || g->plan.since_us != 0 ||
-        g->repointing_us != 0 || g->fence.node != NULL || g->fence.probe_us != 0)
+    if (s->now_us >= s->rush_us || s->group_count <= FEW_GROUPS || !l->open || !group_sound(g) ||
+        g->attempt.stage != STAGE_IDLE || g->plan.since_us != 0 || g->repointing_us != 0 ||
+        g->fence.node != NULL || g->fence.probe_us != 0)
         return 0;
     return least(s->rush_us,
                  l->silent_us != 0 ? l->silent_us + MS(g->settings.down_after_ms) : NEVER);

@@ -518,6 +518,9 @@ static void on_hellos_link(void *owner, enum link_event event)
     struct node *n = owner;
     if (event == LINK_CHANGED || n->hello_sent_us < n->group->hello_us || n->hellos.conn == NULL)
         group_wake(n->group);
+    /* The first goes out with the greeting. */
+    if (event == LINK_CHANGED && n->hellos.open)
+        monitor_say_hello(n);
     if (event != LINK_DIALLED)
         return;
     greet(n, &n->hellos, "pubsub");
@@ -525,7 +528,6 @@ static void on_hellos_link(void *owner, enum link_event event)
     monitor_send(n, &n->hellos, NULL, WORDS("SUBSCRIBE", HELLO_CHANNEL));
     n->hellos.conn->patient = true;
     n->hello_heard_us = n->group->sentinel->now_us;
-    n->hello_sent_us = 0;
 }
 
 void monitor_init_node(struct node *n)
@@ -547,7 +549,7 @@ static void step_hellos(struct node *n)
         link_close(&n->hellos);
     if (n->hellos.conn != NULL || (ours && link_vouches(&n->commands, n->info_asked_us)))
         link_step(&n->hellos, RETRY_US);
-    if (n->hellos.open && (n->hello_sent_us == 0 || n->hellos.pending == 0) &&
+    if (n->hellos.open && n->hellos.pending == 0 &&
         (n->hello_sent_us < n->group->hello_us || due_again(s, n->hello_sent_us, period_us)))
         monitor_say_hello(n);
 }

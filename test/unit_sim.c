@@ -40,7 +40,7 @@ TEST(a_seed_replays_exactly_whatever_ran_before)
     }
 }
 
-/* ---- More masters than are stepped in one turn ---- */
+/* ---- So many masters that their routine gives way to failovers ---- */
 
 enum { MANY = 150 };
 
