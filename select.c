@@ -195,7 +195,8 @@ static enum verdict judge_data(const struct node *n)
     return too_old(n) ? VERDICT_TOO_OLD : VERDICT_ELIGIBLE;
 }
 
-/* Whether the master is a replica, and neither it nor anyone in reach has data that would do. */
+/* Whether the master was last seen as a replica, and neither it nor anyone in reach has data that
+ * would do. */
 static bool all_is_lost(const struct group *g)
 {
     const struct node *n;
@@ -204,7 +205,7 @@ static bool all_is_lost(const struct group *g)
         if ((n == g->master || (reachable(n) && !copy)) && judge_data(n) == VERDICT_ELIGIBLE)
             return false;
     }
-    return g->fitness == FIT_REPLICA;
+    return g->master->info.role == ROLE_REPLICA && g->master->info_asked_us >= g->switched_us;
 }
 
 enum verdict select_judge(const struct node *n, struct criteria criteria)

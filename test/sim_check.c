@@ -288,7 +288,8 @@ static void check_mandate(struct os *os, struct server *v, const struct end *e)
  * empty unless the data is lost already. fullest: no surely eligible replica, long undisturbed, had
  * all that the target has and more when the leader stood, and has it still. What a master wrote
  * after it came back from a snapshot, or empty, is not owed: that is the branch being abandoned.
- * Nor is what an operator gave up by swapping the master with the target. */
+ * Nor is what an operator gave up by swapping the master with the target, or what the master
+ * got by being made the copy of a server whose ids do not continue the target's. */
 static void check_promotion(struct os *os, struct server *v)
 {
     const struct set *set = v->set;
@@ -310,13 +311,17 @@ static void check_promotion(struct os *os, struct server *v)
         v->set->servers[i].stranger &= set->servers[i].now.replid != v->now.replid;
     if (v->stranger)
         sim_fail("lineage", "%s promotes the stranger %s", NAME(os), NAME(v));
+    const struct server *usurper = sim_server_at(set->master->upstream.port);
+    const bool yielded = usurper && server_leads(usurper) && usurper->replid2 != v->now.replid &&
+                         usurper->now.replid == set->master->now.replid;
     for (int i = 0; i < set->size && !swapped; i++) {
         const struct server *other = &set->servers[i];
         const bool calm = undisturbed(&other->process, c->stood_us - QUIET_US) &&
                           undisturbed(&os->process, c->stood_us - QUIET_US);
         if (calm && surely_eligible(other) && c->data[i] != v->now.data &&
             data_includes(c->data[i], v->now.data) && c->named == set->master &&
-            !set->master->reborn && data_includes(other->now.data, c->data[i]))
+            !set->master->reborn && !(yielded && other->now.replid != v->now.replid) &&
+            data_includes(other->now.data, c->data[i]))
             sim_fail(v->now.data ? "fullest" : "lineage",
                      "%s promotes %s at write %d although %s had %d", NAME(os), NAME(v),
                      v->now.data, NAME(other), c->data[i]);
@@ -532,7 +537,7 @@ static bool preserved(const struct server *v)
         return true; /* it is a copy of one */
     bool recent = v->replid2 == set->master->now.replid;
     for (size_t i = 0; i < COUNT(set->replids); i++)
-        recent |= v->replid2 == set->replids[i];
+        recent |= v->replid2 != 0 && v->replid2 == set->replids[i];
     const bool branched =
         set->master->reborn || (v->synced_with && v->synced_with->reborn && server_leads(v));
     if (!set->regressed && !world.reset && !branched &&

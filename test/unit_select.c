@@ -268,3 +268,20 @@ TEST(no_eligible_replica_is_ever_ahead_of_the_fullest)
         }
     }
 }
+
+TEST(an_empty_replica_will_do_only_if_the_dead_master_was_last_seen_with_nothing)
+{
+    crashed_master();
+    struct node *n = replica(100, 0), *master = group.master;
+    set_id(n->info.replid, FOREIGN);
+    n->info.keys = 0;
+    ck_assert_int_eq(select_judge(n, (struct criteria){0}), VERDICT_NO_HISTORY);
+    master->info.role = ROLE_REPLICA;
+    master->info.master_port = 0;
+    ck_assert_int_eq(select_judge(n, (struct criteria){0}), VERDICT_NO_HISTORY);
+    set_id(master->info.replid, FOREIGN);
+    master->info.keys = 0;
+    ck_assert_int_eq(select_judge(n, (struct criteria){0}), VERDICT_ELIGIBLE);
+    group.switched_us = NOW_US + 1; /* it has been promoted since */
+    ck_assert_int_eq(select_judge(n, (struct criteria){0}), VERDICT_NO_HISTORY);
+}

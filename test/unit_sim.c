@@ -19,8 +19,8 @@ TEST_EACH(fixed_seeds_keep_every_invariant, BATCHES)
 /* Orderings that come up once in a hundred thousand seeds. */
 TEST(seeds_with_rare_orderings_keep_every_invariant)
 {
-    static const int seeds[] = {51790,  196697, 197653, 205545, 231235, 258328,
-                                297521, 325685, 408681, 471362, 770780, 885607};
+    static const int seeds[] = {14387,  51790,  196697, 197653, 205545, 231235, 258328, 297521,
+                                325685, 408681, 471362, 730364, 770780, 785827, 885607};
     for (size_t i = 0; i < COUNT(seeds); i++) {
         scenario_run((uint64_t)seeds[i], TRACE_NOTHING);
         ck_assert_msg(!world.failure, "%s; see make sim SEED=%d", world.detail, seeds[i]);
