@@ -180,9 +180,10 @@ struct group *group_at(struct sentinel *s, struct str host, int64_t port, const 
 {
     char ip[IP_SIZE] = "";
     str_to_ip(host, ip);
-    struct group *g, *const lists[] = {
-                         after != NULL ? after->next : *bucket(s, ip, port),
-                         after != NULL && after->master->address.named ? NULL : s->by_address[0]};
+    const bool among_names = after != NULL && after->master->address.named;
+    struct group *const lists[] = {after != NULL ? after->next : *bucket(s, ip, port),
+                                   among_names ? NULL : s->by_address[0]};
+    struct group *g;
     for (size_t i = 0; i < COUNT(lists); i++)
         EACH (g, lists[i])
             if (address_is(&g->master->address, host, port))

@@ -261,7 +261,6 @@ void link_send(struct link *l, reply_handler *handler, void *owner, const char *
     if (l->waiting_us == 0)
         l->waiting_us = s->now_us;
     due(s, l->waiting_us + MS(s->tuning.link_timeout_ms));
-
     resp_add_command(&l->conn->out, words);
     l->conn->expecting = true;
     net_send(l->conn);

@@ -199,7 +199,7 @@ static struct report gather(struct sentinel *s, enum status_format format, struc
 {
     struct report r = {.sentinel = s, .format = format, .out = out};
     if (config_trouble(s) != NULL)
-        note(&r.findings, PROBLEM, NULL, "the state cannot be saved, so we cast no vote: %s",
+        note(&r.findings, PROBLEM, NULL, "the state file cannot be saved, so we cast no vote: %s",
              config_trouble(s));
     if (s->group_count == 0)
         note(&r.findings, PROBLEM, NULL, "no master is monitored");
