@@ -26,7 +26,6 @@
 
 enum {
     LOOKUPS_MAX = 16,
-    JOINABLE_THREADS = 8,
     STACK_BYTES = 256 << 10,
     LOG_BYTES_MAX = 1 << 20,
     FILE_BYTES_MAX = 256 << 20,
@@ -60,8 +59,6 @@ struct os {
     char *log_path;
     bool to_syslog;
     bool logging;
-    pthread_t threads[JOINABLE_THREADS]; /* the latest, which may still be ending when we exit */
-    size_t thread_count;
     struct buf log;
     int64_t logged_us; /* of its first line */
     int64_t dropped;
@@ -221,18 +218,13 @@ static void job_start(struct os_job *job)
     job->os->running = job;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, STACK_BYTES);
-
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
     const int error = pthread_create(&thread, &attributes, job_run, job);
     pthread_attr_destroy(&attributes);
     if (error != 0) {
         job->error = error;
         write_all(job->os->pipe[1], &job, sizeof(job));
-        return;
     }
-    pthread_t *slot = &job->os->threads[job->os->thread_count % JOINABLE_THREADS];
-    if (job->os->thread_count++ >= JOINABLE_THREADS)
-        pthread_detach(*slot);
-    *slot = thread;
 }
 
 void os_cancel(struct os_job *job)
@@ -572,8 +564,6 @@ void os_destroy(struct os *os)
         os->children = job->next;
     if (os->running != NULL)
         return; /* threads still use the rest, and the process is about to end */
-    for (size_t i = 0; i < os->thread_count && i < JOINABLE_THREADS; i++)
-        pthread_join(os->threads[i], NULL);
     listener = NULL;
     close(os->pipe[0]);
     close(os->pipe[1]);

@@ -84,7 +84,6 @@ void node_kill(struct node *node)
 
 int node_stop(struct node *node)
 {
-    /* Thawed first: a SIGCONT that comes later can cancel the stop that a leak check waits for. */
     node_thaw(node);
     node_signal(node, SIGTERM);
     return node_await_exit(node);
@@ -106,9 +105,11 @@ void node_freeze(struct node *node)
     node->frozen = true;
 }
 
+/* A needless SIGCONT can cancel the stop that a leak check at exit waits for, and so hang it. */
 void node_thaw(struct node *node)
 {
-    node_signal(node, SIGCONT);
+    if (node->frozen)
+        node_signal(node, SIGCONT);
     node->frozen = false;
 }
 
