@@ -279,7 +279,7 @@ static void time_broadcasts(struct stage *stage)
 {
     struct samples spreads = {0};
     struct samples outages = {0};
-    for (int trial = 0; trial < BROADCASTS; trial++)
+    for (int trial = 0; trial < (stage->side->stock ? 1 : BROADCASTS); trial++)
         samples_add(&outages,
                     time_broadcast(stage->cluster, next_victim(stage), CAP_MS, &spreads).to_write);
     report("+switch-master, first to last of 5,000", percentile(&spreads, 50), "ms",
