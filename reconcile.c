@@ -201,10 +201,12 @@ static void repoint(struct group *g)
     EACH (n, g->nodes) {
         const bool stray = astray(n) && !n->quarantined;
         const bool queued = n->info.role == ROLE_REPLICA && !n->was_master;
-        if (stray && !syncing(n) && (!queued || strays_ahead(n) < slots))
+        if (stray && !syncing(n) && (!queued || strays_ahead(n) < slots)) {
             put_in_role(n);
-        else if (n->commands.open)
+            slots -= syncing(n) && !n->was_master;
+        } else if (n->commands.open) {
             n->stray_us = 0;
+        }
         unfinished |= stray && n->balked_us == 0 && link_responsive(&n->commands);
     }
     if (g->repointing_us == 0)

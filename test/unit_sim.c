@@ -390,3 +390,39 @@ TEST(peers_are_pinged_less_often_again_when_down_after_is_raised)
 {
     play((struct setting){3, 2, PERSIST_NOTHING}, lengthen_down_after);
 }
+
+static int in_transit(void)
+{
+    const struct node *n;
+    int count = 0;
+    for (int i = 0; i < world.sentinel_count; i++)
+        EACH (n, sentinel_group(&world.sentinels[i], world.sets)->nodes)
+            count += n->repoint == REPOINT_SENT || n->repoint == REPOINT_SYNCING;
+    return count;
+}
+
+/* With samples always fresh, several replicas are ready to be repointed in the same step. */
+TEST_EACH(parallel_syncs_holds_in_whatever_order_replicas_become_ready, 2)
+{
+    for (int seed = 0; seed < TIMINGS; seed++) {
+        sim_begin((uint64_t)seed, TRACE_NOTHING);
+        world_build(3, 1, 5, false);
+        world.jitter_us = sim_spread(10, 2000);
+        world_start();
+        settle(MS(100));
+        world.faults = 2;
+        for (int i = 0; i < world.sentinel_count; i++) {
+            world.sentinels[i].sentinel.tuning.info_ms = 1;
+            sentinel_group(&world.sentinels[i], world.sets)->settings.parallel_syncs = 1 + _i;
+        }
+        crash_server(world.servers, NEVER, false);
+        int peak = 0;
+        for (const int64_t until_us = in_ms(100); world.now_us < until_us && !world.failure;) {
+            sim_run(world.now_us + 20);
+            peak = (int)most(peak, in_transit());
+        }
+        ck_assert_msg(!world.failure, "timing %d: %s: %s", seed, world.failure, world.detail);
+        ck_assert_msg(peak >= 1 && peak <= 1 + _i, "timing %d: %d in transit", seed, peak);
+        world_free();
+    }
+}
