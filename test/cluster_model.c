@@ -126,6 +126,19 @@ static void compare_reply(const struct side sides[2], const char *step)
         *conn = NULL;
 }
 
+/* A master that has loaded an append-only file may send its first heartbeat up to a second late,
+ * which would move the offset if its replica were back by then. */
+static void restart(int server)
+{
+    const bool hold =
+        server == 0 && servers[1]->pid && node_info_number(servers[1], "aof_enabled") == 1;
+    if (hold)
+        node_freeze(servers[1]);
+    node_start(servers[server]);
+    AWAIT(!hold || node_info_number(servers[0], "uptime_in_seconds") >= 3);
+    node_thaw(servers[1]);
+}
+
 static void take_step(const struct side sides[2], const char *step)
 {
     const int server = step[strlen(step) - 1] - '0';
@@ -138,7 +151,7 @@ static void take_step(const struct side sides[2], const char *step)
         remove(textf("%s/dump.rdb", servers[server]->folder));
     } else if (strncmp(step, "start", 5) == 0) {
         model_start(server);
-        node_start(servers[server]);
+        restart(server);
     } else {
         compare_reply(sides, step);
     }
