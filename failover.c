@@ -161,7 +161,7 @@ static bool disputed(const struct group *g)
     return disputing > 0 && master_at_hand(g) && agreeing >= election_headcount(g).needed;
 }
 
-/* The first attempt is always made, and says why it fails. Later ones wait until they can work. */
+/* Attempts are made until one has said why they cannot work. Later ones wait until they can. */
 static bool worth_retrying(struct group *g)
 {
     const struct headcount count = election_headcount(g);
@@ -170,7 +170,8 @@ static bool worth_retrying(struct group *g)
         return true;
     monitor_sample_replicas(g, since_us, backoff_us(g->sentinel, since_us, ORDER_US));
     return count.usable >= count.needed &&
-           select_best(g, (struct criteria){.since_us = 0}).fullest != NULL;
+           (g->explained_us < since_us ||
+            select_best(g, (struct criteria){.since_us = 0}).fullest != NULL);
 }
 
 static enum cause find_cause(struct group *g)
@@ -303,6 +304,7 @@ static void select_target(struct group *g)
         return;
     explain(g, target);
     if (target == NULL) {
+        g->explained_us = g->sentinel->now_us;
         give_up(g, "-failover-abort-no-good-slave", NULL);
         return;
     }

@@ -217,6 +217,7 @@ struct group {
     uint64_t vote_ticket; /* of the save that holds the vote */
     int64_t ready_us;     /* since when we could stand, or 0 */
     int64_t retry_us, failures;
+    int64_t explained_us; /* when we last led and found no replica to promote */
 
     struct plan plan;
     struct attempt attempt;

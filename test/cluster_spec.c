@@ -274,6 +274,19 @@ TEST(with_no_eligible_replica_nothing_moves_until_there_is_one)
     await_settled_on(c, c->server[1]);
 }
 
+TEST(a_lost_election_does_not_keep_a_sentinel_from_saying_that_no_replica_is_eligible)
+{
+    const struct cluster *c =
+        CLUSTER(.replicas = 1, .quorum = 1, .server_config = "replica-priority 0");
+    node_freeze(c->sentinel[1]);
+    node_freeze(c->sentinel[2]);
+    node_kill(c->server[0]);
+    node_await_log(c->sentinel[0], "-failover-abort-not-elected");
+    node_thaw(c->sentinel[1]);
+    node_thaw(c->sentinel[2]);
+    node_await_log(c->sentinel[0], "-failover-abort-no-good-slave");
+}
+
 TEST_EACH(the_lowest_priority_number_wins, 2)
 {
     const struct cluster *c = CLUSTER(0);
