@@ -15,9 +15,6 @@
 #define STALL_US MS(250)
 #define RUSH_US MS(150)
 
-enum { STEPS_PER_TURN = 32 }; /* then their traffic goes out, and replies come in */
-enum { FEW_GROUPS = 128 };    /* whose routine is too short to split up or hold back */
-
 struct node *node_find(const struct group *g, struct str host, int64_t port)
 {
     struct node *n;
@@ -414,8 +411,8 @@ static void watch(struct sentinel *s)
     EACH (p, s->peers)
         peer_step_link(p);
     const int64_t began_us = s->now_us, peers_us = s->due_us;
-    const int steps_max = s->group_count <= FEW_GROUPS ? FEW_GROUPS : STEPS_PER_TURN;
-    for (int steps = 0; steps < steps_max && first_wake_us(s) <= began_us;) {
+    /* After that many, their traffic goes out and replies come in. */
+    for (int steps = 0; steps < FEW_GROUPS && first_wake_us(s) <= began_us;) {
         struct group *g = s->agenda[0];
         const int64_t until_us = yields_until_us(g);
         if (until_us > s->now_us) {

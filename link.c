@@ -276,17 +276,22 @@ void link_forget(struct link *l, const void *owner)
 bool link_ping_due(struct link *l, int64_t period_us)
 {
     struct sentinel *s = l->address->sentinel;
-    if (l->conn == NULL || l->pinged_us > l->replied_us || !due_again(s, l->pinged_us, period_us))
+    if (l->conn == NULL || !due_again(s, l->pinged_us, period_us) ||
+        (l->pinged_us > l->replied_us && l->pending > 0))
         return false;
     l->pinged_us = s->now_us;
     if (l->silent_us == 0)
         l->silent_us = s->now_us;
+    if (l->waiting_us == 0)
+        l->waiting_us = s->now_us;
     return true;
 }
 
 void link_ponged(struct link *l, bool valid)
 {
     l->replied_us = l->address->sentinel->now_us;
+    if (l->pending == 0)
+        l->waiting_us = 0;
     if (valid) {
         l->valid_us = l->replied_us;
         l->silent_us = 0;

@@ -83,7 +83,8 @@ void link_forget(struct link *l, const void *owner);
 /* A copy of an error's text that is safe to log. */
 char *link_complaint(const struct reply *reply, const char *secret);
 
-/* True, once per period, if the caller must now send PING; link_ponged() takes the outcome. */
+/* True, once per period, if the caller must now send PING, on this link or on another to the same
+ * process; link_ponged() takes the outcome. Only one that waits on this link holds up the next. */
 bool link_ping_due(struct link *l, int64_t period_us);
 void link_ponged(struct link *l, bool valid);
 /* True once PING has gone without a valid reply for longer than `limit_us`. */

@@ -394,7 +394,7 @@ static void on_role(void *owner, struct reply *reply)
     struct node *n = owner;
     struct group *g = n->group;
     struct str *rest = &reply->rest;
-    if (reply->value.type != RESP_ARRAY) {
+    if (reply->value.type != RESP_ARRAY || !link_vouches(&n->commands, reply->asked_us)) {
         monitor_note(n, reply);
         return;
     }
@@ -425,6 +425,8 @@ static void on_pong(void *owner, struct reply *reply)
     const struct str text = reply->value.text;
     const bool valid =
         str_equal(text, "PONG") || str_starts(text, "LOADING") || str_starts(text, "MASTERDOWN");
+    if (!link_vouches(&n->commands, reply->asked_us))
+        return;
     link_ponged(&n->commands, valid);
     n->busy = str_starts(text, "BUSY");
     if (valid)
@@ -516,8 +518,12 @@ static void on_commands_link(void *owner, enum link_event event)
 static void on_hellos_link(void *owner, enum link_event event)
 {
     struct node *n = owner;
-    if (event == LINK_CHANGED || n->hello_sent_us < n->group->hello_us || n->hellos.conn == NULL)
+    const bool ponged = n->commands.replied_us == n->group->sentinel->now_us;
+    if (event == LINK_CHANGED || n->hello_sent_us < n->group->hello_us || n->hellos.conn == NULL ||
+        ponged)
         group_wake(n->group);
+    if (n->hellos.conn == NULL && n->commands.silent_us != 0 && n->commands.pending == 0)
+        n->commands.pinged_us = 0; /* a PING was lost with it */
     /* The first goes out with the greeting. */
     if (event == LINK_CHANGED && n->hellos.open)
         monitor_say_hello(n);
@@ -538,19 +544,57 @@ void monitor_init_node(struct node *n)
     n->role_us = n->group->sentinel->now_us;
 }
 
-static void step_hellos(struct node *n)
+static bool hello_due(struct node *n)
 {
     struct sentinel *s = n->group->sentinel;
+    return n->hellos.open && n->hellos.pending == 0 &&
+           (n->hello_sent_us < n->group->hello_us ||
+            due_again(s, n->hello_sent_us, MS(s->tuning.hello_ms)));
+}
+
+/* Silence counts from a PING, so a master gets ten in down-after; one of many gets five. */
+static int64_t ping_period_us(const struct node *n)
+{
+    const struct sentinel *s = n->group->sentinel;
+    const int64_t count = n != n->group->master ? 1 : s->group_count <= FEW_GROUPS ? 10 : 5;
+    return MS(least(most(n->group->settings.down_after_ms / count, 1), s->tuning.ping_ms));
+}
+
+/* A PING that is due with a hello goes just ahead of it, which wakes the server once, not twice.
+ * Should that link be stuck, the next PING takes the other one, well within down-after. */
+static void ping(struct node *n)
+{
+    struct sentinel *s = n->group->sentinel;
+    const int64_t period_us = ping_period_us(n);
+    const bool healthy = n->commands.open && n->commands.silent_us == 0;
+    if (!link_ping_due(&n->commands, period_us))
+        return;
+    const bool shares =
+        healthy && 5 * period_us <= MS(n->group->settings.down_after_ms) && hello_due(n);
+    struct link *l = shares ? &n->hellos : &n->commands;
+    monitor_send(n, l, on_pong, WORDS("PING"));
+    if (!info_pending(n) && s->now_us / GLANCE_US != n->glanced_us / GLANCE_US) {
+        n->glanced_us = s->now_us;
+        monitor_send(n, l, on_role, WORDS("ROLE"));
+    }
+    if (shares)
+        monitor_say_hello(n);
+}
+
+static void step_hellos(struct node *n)
+{
+    const struct group *g = n->group;
+    struct sentinel *s = g->sentinel;
     const int64_t period_us = MS(s->tuning.hello_ms);
     /* An address can pass to a group of the same name, whose sentinels must not take us for peers.
-     */
-    const bool ours = select_related(n) || select_upstream(n) == n->group->master;
+     * Until we have seen any of the group's data, the configured master is all that we go by. */
+    const bool first = n == g->master && n->run_id[0] == '\0' && g->history.ids[0][0] == '\0';
+    const bool ours = first || select_related(n) || select_upstream(n) == g->master;
     if (!ours || s->now_us > most(n->hello_heard_us, s->resumed_us) + 3 * period_us + RETRY_US)
         link_close(&n->hellos);
     if (n->hellos.conn != NULL || (ours && link_vouches(&n->commands, n->info_asked_us)))
         link_step(&n->hellos, RETRY_US);
-    if (n->hellos.open && n->hellos.pending == 0 &&
-        (n->hello_sent_us < n->group->hello_us || due_again(s, n->hello_sent_us, period_us)))
+    if (hello_due(n))
         monitor_say_hello(n);
 }
 
@@ -560,8 +604,7 @@ static void step_node(struct node *n)
     struct sentinel *s = g->sentinel;
     struct link *l = &n->commands;
     const bool urgent = n == g->master || n->was_master;
-    const int64_t down_after_us = MS(g->settings.down_after_ms);
-    l->slack_us = down_after_us;
+    l->slack_us = MS(g->settings.down_after_ms);
     /* A new connection is the only way to try our credentials again. */
     if (n->refused_us > l->dialled_us && due(s, l->dialled_us + RETRY_US))
         link_close(l);
@@ -577,14 +620,7 @@ static void step_node(struct node *n)
     if (l->conn == NULL)
         return;
     l->conn->patient = !urgent;
-    const int64_t ping_us = n == g->master ? most(down_after_us / 10, MS(1)) : down_after_us;
-    if (link_ping_due(l, least(ping_us, MS(s->tuning.ping_ms)))) {
-        monitor_send(n, l, on_pong, WORDS("PING"));
-        if (!info_pending(n) && s->now_us / GLANCE_US != n->glanced_us / GLANCE_US) {
-            n->glanced_us = s->now_us;
-            monitor_send(n, l, on_role, WORDS("ROLE"));
-        }
-    }
+    ping(n);
     const int64_t info_period_us = n->info.loading  ? URGENT_REDIAL_US
                                    : info_denied(n) ? RETRY_US
                                                     : MS(s->tuning.info_ms);

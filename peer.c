@@ -108,8 +108,10 @@ void peer_hello(struct sentinel *s, struct str text, enum hello_source source,
                 const struct node *via)
 {
     struct hello hello;
-    struct group *g = hello_parse(&hello, text) ? group_find(s, hello.name) : NULL;
-    if (g == NULL || (via != NULL && via->group != g))
+    if (!hello_parse(&hello, text))
+        return;
+    struct group *g = via != NULL ? via->group : group_find(s, hello.name);
+    if (g == NULL || !str_equal(hello.name, g->name))
         return;
     if (same_id(hello.id, s->id)) {
         check_twin(g, &hello);

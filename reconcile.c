@@ -232,7 +232,7 @@ static int64_t fence_window_us(const struct group *g)
 static bool cut_off(const struct group *g, const struct link *l)
 {
     const bool answering =
-        l->open && (l->pending == 0 || !due(g->sentinel, l->dialled_us + FENCE_PROBE_US));
+        l->open && (l->waiting_us == 0 || !due(g->sentinel, l->dialled_us + FENCE_PROBE_US));
     return l->valid_us != 0 && !l->refused && !answering &&
            link_silent(l, fence_window_us(g) - FENCE_LEAD_US);
 }

@@ -15,6 +15,7 @@
 #define EPOCH_MAX (INT64_MAX / 2)
 
 enum { ADDRESS_BUCKETS = 512 };
+enum { FEW_GROUPS = 128 }; /* whose routine is too short to split up, thin out or hold back */
 
 /* Periods that SENTINEL DEBUG shows and changes. */
 struct tuning {

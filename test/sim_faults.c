@@ -617,7 +617,10 @@ static void pick_world(void)
     world.named = sim_percent(8);
     world.announce_names = sim_percent(50);
     world.cold = sim_percent(10);
-    const int64_t down_after_ms = sim_percent(90) ? sim_between(500, 1500) : sim_spread(200, 5000);
+    int64_t down_after_ms = sim_percent(90) ? sim_between(500, 1500) : sim_spread(200, 5000);
+    /* People choose round numbers, and with those PINGs fall due together with hellos. */
+    if (down_after_ms % 3 == 0)
+        down_after_ms = down_after_ms < 750 ? 500 : down_after_ms <= 1500 ? 1000 : 5000;
     for (int i = 0; i < sets; i++)
         vary_set(&world.sets[i], down_after_ms);
     for (int i = 0; i < sentinels; i++)

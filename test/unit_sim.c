@@ -94,6 +94,29 @@ TEST_EACH(a_master_that_keeps_dropping_its_links_hides_no_other_masters_silence,
     world_free();
 }
 
+TEST_EACH(among_many_masters_silence_is_found_within_a_fifth_more_than_down_after, 2)
+{
+    const int64_t down_after_ms = _i == 0 ? 500 : 1000;
+    start_many(_i);
+    struct set *set = world.sets;
+    for (int i = 0; i < 20; i++, set++) {
+        const struct group *g = sentinel_group(world.sentinels, set);
+        operator_say(&world.sentinels->process, "SENTINEL SET %s down-after-milliseconds %d",
+                     set->name, (int)down_after_ms);
+        sim_run(world.now_us + sim_between(MS(200), MS(400)));
+        const struct node *master = g->master;
+        const int64_t frozen_us = world.now_us;
+        set->down_after_ms = down_after_ms;
+        freeze_server(set->servers, frozen_us + SECONDS(5));
+        while (master == g->master && master->down_us == 0 && !world.failure)
+            sim_run(world.now_us + MS(1));
+        ck_assert_msg(!world.failure, "%s: %s", world.failure, world.detail);
+        ck_assert_int_ge(world.now_us - frozen_us, MS(down_after_ms - 5));
+        ck_assert_int_le(world.now_us - frozen_us, MS(down_after_ms * 6 / 5 + 5));
+    }
+    world_free();
+}
+
 /* ---- Scripted scenarios ---- */
 
 struct setting {
@@ -389,6 +412,46 @@ static void lengthen_down_after(struct server *r, struct os *s)
 TEST(peers_are_pinged_less_often_again_when_down_after_is_raised)
 {
     play((struct setting){3, 2, PERSIST_NOTHING}, lengthen_down_after);
+}
+
+/* Gives the longest that any server has kept any sentinel waiting for PONG, in that time. */
+static int64_t longest_silence_us(const struct set *set, int64_t duration_ms)
+{
+    const struct node *n;
+    int64_t longest_us = 0;
+    for (const int64_t until_us = in_ms(duration_ms); world.now_us < until_us && !world.failure;) {
+        wait_ms(5);
+        for (struct os *s = world.sentinels; s < world.sentinels + world.sentinel_count; s++) {
+            EACH (n, sentinel_group(s, set)->nodes) {
+                ck_assert_int_eq(n->down_us, 0);
+                if (n->commands.silent_us != 0)
+                    longest_us = most(longest_us, os_now_us(s) - n->commands.silent_us);
+            }
+        }
+    }
+    return longest_us;
+}
+
+static void lose_all_that_comes_on_subscribed_links(struct server *r, struct os *s)
+{
+    static const int64_t choices_ms[] = {200, 1000, 2500, 5000, 30000};
+    const int64_t down_after_ms = choices_ms[sim_below(COUNT(choices_ms))];
+    const struct node *n;
+    for (int i = 0; i < world.sentinel_count; i++)
+        operator_say(&s[i].process, "SENTINEL SET m0 down-after-milliseconds %d",
+                     (int)down_after_ms);
+    wait_ms(1000);
+    for (int i = 0; i < world.sentinel_count; i++)
+        EACH (n, sentinel_group(&s[i], r->set)->nodes)
+            ((struct end *)n->hellos.conn)->stalled = true;
+    const int64_t silence_us = longest_silence_us(r->set, 8000);
+    ck_assert_int_gt(silence_us, MS(10)); /* so a PING did go that way */
+    ck_assert_int_lt(silence_us, MS(down_after_ms / 5 + 10));
+}
+
+TEST(a_ping_that_is_stuck_with_a_hello_is_repeated_on_the_other_link)
+{
+    play((struct setting){3, 2, PERSIST_NOTHING}, lose_all_that_comes_on_subscribed_links);
 }
 
 static int in_transit(void)
