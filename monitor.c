@@ -275,8 +275,18 @@ static void mark_aliases(struct group *g)
     }
 }
 
-static void take_info(struct node *n, const struct info *info)
+/* A full copy does not know the id that its own id continues. Any other holder's word will do. */
+static void inherit(struct info *to, const struct info *from)
 {
+    if (to->replid2[0] != '\0' || from->replid2[0] == '\0' || !same_id(to->replid, from->replid))
+        return;
+    memcpy(to->replid2, from->replid2, ID_SIZE);
+    to->fork_offset = from->fork_offset;
+}
+
+static void take_info(struct node *n, struct info *info)
+{
+    struct node *other;
     const int64_t now_us = n->group->sentinel->now_us;
     const bool known = n->info.role != ROLE_UNKNOWN, master = info->role == ROLE_MASTER;
     const bool turned = known && n->info.role != info->role;
@@ -295,6 +305,10 @@ static void take_info(struct node *n, const struct info *info)
     if (n->info.role != info->role || n->info.master_port != info->master_port ||
         strcmp(n->info.master_host, info->master_host) != 0)
         n->role_us = now_us;
+    EACH (other, n->group->nodes) {
+        inherit(info, &other->info);
+        inherit(&other->info, info);
+    }
     n->info = *info;
     n->info_us = now_us;
     mark_aliases(n->group);

@@ -131,7 +131,10 @@ static void announce(const struct os *os, struct set *set, struct server *v, int
     e->master = v;
     if (number > set->master_epoch) {
         memmove(set->replids + 1, set->replids, sizeof set->replids - sizeof *set->replids);
-        set->replids[0] = server_leads(set->master) ? set->master->now.replid : -1;
+        /* Nobody can recognise the id of a master that died before they heard of it. */
+        const bool unseen =
+            !set->master->process.running && set->conduct[os->index].named != set->master;
+        set->replids[0] = server_leads(set->master) && !unseen ? set->master->now.replid : -1;
         set->master = v;
         set->master_epoch = number;
         v->lesser = false;

@@ -19,8 +19,9 @@ TEST_EACH(fixed_seeds_keep_every_invariant, BATCHES)
 /* Orderings that come up once in a hundred thousand seeds. */
 TEST(seeds_with_rare_orderings_keep_every_invariant)
 {
-    static const int seeds[] = {14387,  51790,  196697, 197653, 205545, 231235, 258328, 297521,
-                                325685, 408681, 471362, 730364, 770780, 785827, 885607};
+    static const int seeds[] = {14387,  25344,  69982,  51790,  196697, 197653,
+                                205545, 231235, 258328, 297521, 325685, 408681,
+                                471362, 730364, 770780, 785827, 885607};
     for (size_t i = 0; i < COUNT(seeds); i++) {
         scenario_run((uint64_t)seeds[i], TRACE_NOTHING);
         ck_assert_msg(!world.failure, "%s; see make sim SEED=%d", world.detail, seeds[i]);
@@ -325,6 +326,34 @@ static void point_the_master_at_its_predecessor(struct server *r, struct os *s)
 TEST(old_data_will_do_once_the_master_has_copied_it)
 {
     play((struct setting){3, 2, PERSIST_RDB}, point_the_master_at_its_predecessor);
+}
+
+/* Broken disks hold off the election until the only server that knew both ids has restarted. */
+static void swap_by_hand_and_restart_the_new_master(struct server *r, struct os *s)
+{
+    operator_say(&r[2].process, "SAVE");
+    wait_ms(200);
+    for (int i = 0; i < world.sentinel_count; i++) {
+        s[i].disk_broken_us = in_ms(5000);
+        sentinel_freeze(&s[i], in_ms(150));
+    }
+    const int data = r[2].now.data;
+    repoint_by_hand(&r[2], NULL);
+    wait_ms(100);
+    server_write(&r[0]);
+    repoint_by_hand(&r[0], &r[2]);
+    wait_ms(3500);
+    ck_assert(r[1].now.replid == r[2].now.replid && r[1].replid2 == 0);
+    r[2].sync_us = r[0].sync_us = SECONDS(5);
+    crash_server(&r[2], in_ms(100), false);
+    while (r->set->master_epoch == 0 && !world.failure)
+        wait_ms(100);
+    ck_assert(data_includes(r->set->master->now.data, data));
+}
+
+TEST(a_full_copy_of_the_history_under_a_new_id_outranks_an_old_snapshot)
+{
+    play((struct setting){3, 2, PERSIST_RDB}, swap_by_hand_and_restart_the_new_master);
 }
 
 static void lose_a_master_that_may_not_return_as_one(struct server *r, struct os *s)
