@@ -50,10 +50,15 @@ void sleep_up_to_ms(int longest_ms);
 
 struct outage {
     struct figure to_write, to_agreement; /* in ms from the fault */
+    double fault_ms;
 };
 /* Strikes the group's master, once a writer runs, and waits no longer than the cap. */
 struct outage time_outage(const struct cluster *cluster, int group, void (*strike)(struct node *),
                           int cap_ms);
+/* The same, that far into a period of hellos, which start at multiples of their length. */
+enum { HELLO_PERIOD_MS = 2000, ANY_PHASE = -1 };
+struct outage time_outage_at(const struct cluster *cluster, int group,
+                             void (*strike)(struct node *), int cap_ms, int phase_ms);
 /* Makes every dead or frozen server of the group a replica again, and waits for that. */
 void restore_group(const struct cluster *cluster, int group);
 
@@ -87,10 +92,12 @@ void drill_mass_mixed(const struct side *side);
 #define LOOK_UP "SENTINEL GET-MASTER-ADDR-BY-NAME " MASTER
 
 void drill_lookups(const struct side *side);
-/* Crashes the group's master under 5,000 subscribers, and adds to `spreads` how long the news takes
- * to pass from the first of them to the last. */
-struct outage time_broadcast(const struct cluster *cluster, int group, int cap_ms,
-                             struct samples *spreads);
+/* Crashes the group's master under 5,000 subscribers. */
+struct broadcast {
+    struct outage outage;
+    struct figure to_last, spread; /* to the last subscriber, from the crash and from the first */
+};
+struct broadcast time_broadcast(const struct cluster *cluster, int group, int cap_ms, int phase_ms);
 void drill_calls(const struct side *side);
 
 #endif

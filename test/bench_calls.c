@@ -12,9 +12,9 @@
 #include <sys/socket.h>
 
 enum {
-    TIMING_MS = 2000, /* one period of hellos */
+
     TIMINGS_MIN = 5,
-    BROADCASTS = 5,
+    TRIALS_MAX = 9,
     FLOOD_DEPTH = 8,
     FLOOD_LEAD_MS = 100,
     CAP_MS = 10000,
@@ -45,7 +45,7 @@ struct stage {
     const struct cluster *cluster;
     int metrics_port[SENTINELS_MAX];
     int crashes;
-    struct figure calm; /* the outage with no flood */
+    struct figure calm[TRIALS_MAX]; /* the outage with no flood, in each trial */
 };
 
 static bool is_ours_alone(const struct call *call)
@@ -148,7 +148,7 @@ static void time_call(const struct stage *stage, const struct call *call)
     CPU_SET((size_t)sched_getcpu(), &one);
     confine(stage, &one);
     begin_calling(&caller, stage, 0, call);
-    const double end_ms = clock_ms() + TIMING_MS;
+    const double end_ms = clock_ms() + HELLO_PERIOD_MS;
     while (times.count < TIMINGS_MIN || (times.count < SAMPLES_MAX && clock_ms() < end_ms)) {
         const double start_ms = clock_ms();
         call_once(&caller);
@@ -244,47 +244,69 @@ static int next_victim(struct stage *stage)
     return 0;
 }
 
-/* Among many servers, an outage depends on where in their periodic traffic the crash lands. */
 static int trials(const struct stage *stage)
 {
     if (stage->side->stock)
-        return 1;
-    return stage->side->masters > 1 ? 9 : 5;
+        return stage->side->masters > 1 ? 1 : 3;
+    return stage->side->masters > 1 ? TRIALS_MAX : 5;
+}
+
+/* Among many servers, an outage depends on where in their periodic traffic the crash lands. So the
+ * trials cover that period evenly, and each is compared with the calm one at the same point. */
+static int phase_ms(const struct stage *stage, int trial)
+{
+    if (stage->side->masters == 1)
+        return ANY_PHASE;
+    return trial * 4 % TRIALS_MAX * HELLO_PERIOD_MS / TRIALS_MAX;
 }
 
 /* With no call, there is no flood. */
-static struct figure outage_under(struct stage *stage, const struct call *call)
+static void time_outages(struct stage *stage, const struct call *call, struct figure outages[])
 {
-    struct samples outages = {0};
     for (int trial = 0; trial < trials(stage); trial++) {
         const int group = next_victim(stage);
         const void *first = call ? begin_flood(stage, 0, call) : NULL;
         for (int i = 1; call && i < stage->cluster->sentinels; i++)
             begin_flood(stage, i, call);
         sleep_ms(FLOOD_LEAD_MS);
-        samples_add(&outages, time_outage(stage->cluster, group, node_kill, CAP_MS).to_write);
+        outages[trial] =
+            time_outage_at(stage->cluster, group, node_kill, CAP_MS, phase_ms(stage, trial))
+                .to_write;
         if (first)
             harness_finish_through(first);
     }
-    return percentile(&outages, 50);
 }
 
-static void report_delay(const struct stage *stage, const char *cause, struct figure outage)
+/* False if the failovers were given up. */
+static bool report_delay(const struct stage *stage, const char *cause,
+                         const struct figure outages[])
 {
-    outage.value = outage.value > stage->calm.value ? outage.value - stage->calm.value : 0;
-    report(textf("delay by %s", cause), outage, "ms", TARGET(AT_MOST, 50));
+    struct samples delays = {0};
+    for (int trial = 0; trial < trials(stage); trial++) {
+        const double delay_ms = outages[trial].value - stage->calm[trial].value;
+        samples_add(&delays, (struct figure){delay_ms > 0 ? delay_ms : 0, outages[trial].capped});
+    }
+    report(textf("delay by %s", cause), percentile(&delays, 50), "ms", TARGET(AT_MOST, 50));
+    return !percentile(&delays, 50).capped;
 }
 
 static void time_broadcasts(struct stage *stage)
 {
+    struct samples totals = {0};
     struct samples spreads = {0};
-    struct samples outages = {0};
-    for (int trial = 0; trial < (stage->side->stock ? 1 : BROADCASTS); trial++)
-        samples_add(&outages,
-                    time_broadcast(stage->cluster, next_victim(stage), CAP_MS, &spreads).to_write);
+    struct figure outages[TRIALS_MAX] = {0};
+    for (int trial = 0; trial < trials(stage); trial++) {
+        const struct broadcast broadcast =
+            time_broadcast(stage->cluster, next_victim(stage), CAP_MS, phase_ms(stage, trial));
+        samples_add(&totals, broadcast.to_last);
+        samples_add(&spreads, broadcast.spread);
+        outages[trial] = broadcast.outage.to_write;
+    }
+    report("+switch-master, crash to last of 5,000", percentile(&totals, 50), "ms",
+           TARGET(AT_MOST_OF_STOCK, 1));
     report("+switch-master, first to last of 5,000", percentile(&spreads, 50), "ms",
            TARGET(AT_MOST_OF_STOCK, 1));
-    report_delay(stage, "5,000 subscribers", percentile(&outages, 50));
+    report_delay(stage, "5,000 subscribers", outages);
 }
 
 void drill_calls(const struct side *side)
@@ -323,17 +345,22 @@ void drill_calls(const struct side *side)
             time_call(&stage, &calls[i]);
     time_loading(&stage);
 
-    stage.calm = outage_under(&stage, NULL);
-    report("crash to first write, undisturbed (cap 10 s)", stage.calm, "ms", TARGET(NO_TARGET, 0));
-    if (stage.calm.capped)
+    struct samples calm = {0};
+    time_outages(&stage, NULL, stage.calm);
+    for (int trial = 0; trial < trials(&stage); trial++)
+        samples_add(&calm, stage.calm[trial]);
+    report("crash to first write, undisturbed (cap 10 s)", percentile(&calm, 50), "ms",
+           TARGET(NO_TARGET, 0));
+    if (percentile(&calm, 50).capped)
         return;
     time_broadcasts(&stage);
-    /* A failover that was given up leaves the cluster unfit for the next flood. */
-    struct figure outage = stage.calm;
-    for (int i = 0; i < COUNT_OF(calls) && !outage.capped; i++) {
+    for (int i = 0; i < COUNT_OF(calls); i++) {
+        struct figure outages[TRIALS_MAX] = {0};
         if (side->stock && is_ours_alone(&calls[i]))
             continue;
-        outage = outage_under(&stage, &calls[i]);
-        report_delay(&stage, textf("a flood of %s", calls[i].label), outage);
+        time_outages(&stage, &calls[i], outages);
+        /* A failover that was given up leaves the cluster unfit for the next flood. */
+        if (!report_delay(&stage, textf("a flood of %s", calls[i].label), outages))
+            break;
     }
 }

@@ -139,51 +139,50 @@ void drill_lookups(const struct side *side)
     load_beside_subscribers(cluster->sentinel[1]);
 }
 
-struct broadcast {
+struct audience {
     int epoll_fd, cap_ms;
-    struct figure spread;
+    double first_ms, last_ms;
+    bool capped;
 };
 
 /* Notes when each subscriber has something to read, without the cost of reading it. */
 static void *await_broadcast(void *object)
 {
-    struct broadcast *broadcast = object;
-    double first_ms = 0;
-    for (int left = SUBSCRIBERS; left > 0;) {
+    struct audience *audience = object;
+    for (int left = SUBSCRIBERS; left > 0 && !audience->capped;) {
         static struct epoll_event ready[SUBSCRIBERS];
-        const int count = epoll_wait(broadcast->epoll_fd, ready, SUBSCRIBERS, broadcast->cap_ms);
-        if (count <= 0) {
-            broadcast->spread = (struct figure){broadcast->cap_ms, true};
-            break;
-        }
-        if (left == SUBSCRIBERS)
-            first_ms = clock_ms();
+        const int count = epoll_wait(audience->epoll_fd, ready, SUBSCRIBERS, audience->cap_ms);
+        audience->capped = count <= 0;
+        audience->last_ms = clock_ms();
+        if (left == SUBSCRIBERS && count > 0)
+            audience->first_ms = audience->last_ms;
         left -= count;
-        broadcast->spread = EXACTLY(clock_ms() - first_ms);
         /* Waking for each subscriber would slow the sender. */
         sleep_ms(0.2);
     }
     return NULL;
 }
 
-struct outage time_broadcast(const struct cluster *cluster, int group, int cap_ms,
-                             struct samples *spreads)
+struct broadcast time_broadcast(const struct cluster *cluster, int group, int cap_ms, int phase_ms)
 {
     struct conn **conn = subscribe_many(cluster->sentinel[0]);
-    struct broadcast broadcast = {.epoll_fd = epoll_create1(EPOLL_CLOEXEC), .cap_ms = cap_ms};
+    struct audience audience = {.epoll_fd = epoll_create1(EPOLL_CLOEXEC),
+                                .cap_ms = cap_ms + HELLO_PERIOD_MS};
     for (int i = 0; i < SUBSCRIBERS; i++)
-        watch_input(broadcast.epoll_fd, conn[i], EPOLLONESHOT, i);
+        watch_input(audience.epoll_fd, conn[i], EPOLLONESHOT, i);
     pthread_t thread;
-    if (pthread_create(&thread, NULL, await_broadcast, &broadcast) != 0)
+    if (pthread_create(&thread, NULL, await_broadcast, &audience) != 0)
         harness_fail("cannot start a thread");
-    const struct outage outage = time_outage(cluster, group, node_kill, cap_ms);
+    const struct outage outage = time_outage_at(cluster, group, node_kill, cap_ms, phase_ms);
     pthread_join(thread, NULL);
-    for (int i = 0; i < SUBSCRIBERS && !broadcast.spread.capped; i++)
+    for (int i = 0; i < SUBSCRIBERS && !audience.capped; i++)
         if (!text_is(reply_at(conn_read(conn[i]), 0)->text, "message"))
             harness_fail("subscriber %d did not get +switch-master", i);
-    close(broadcast.epoll_fd);
+    close(audience.epoll_fd);
     harness_finish_through(conn[0]);
     AWAIT(node_info_number(cluster->sentinel[0], "connected_clients") < CLIENTS);
-    samples_add(spreads, broadcast.spread);
-    return outage;
+    if (audience.capped)
+        return (struct broadcast){outage, {cap_ms, true}, {cap_ms, true}};
+    return (struct broadcast){outage, EXACTLY(audience.last_ms - outage.fault_ms),
+                              EXACTLY(audience.last_ms - audience.first_ms)};
 }

@@ -48,6 +48,12 @@ static struct figure time_to_agreement(struct watch *const watches[], int count,
 struct outage time_outage(const struct cluster *cluster, int group, void (*strike)(struct node *),
                           int cap_ms)
 {
+    return time_outage_at(cluster, group, strike, cap_ms, ANY_PHASE);
+}
+
+struct outage time_outage_at(const struct cluster *cluster, int group,
+                             void (*strike)(struct node *), int cap_ms, int phase_ms)
+{
     struct node *old = NULL;
     AWAIT((old = cluster_master(cluster, group)));
     struct writer *writer =
@@ -55,10 +61,13 @@ struct outage time_outage(const struct cluster *cluster, int group, void (*strik
     struct watch *watches[SENTINELS_MAX];
     for (int i = 0; i < cluster->sentinels; i++)
         watches[i] = watch_start(cluster->sentinel[i]);
-    sleep_up_to_ms(PING_PERIOD_MS / 10);
+    if (phase_ms == ANY_PHASE)
+        sleep_up_to_ms(PING_PERIOD_MS / 10);
+    else
+        sleep_ms(HELLO_PERIOD_MS - (double)((int64_t)(clock_ms() - phase_ms) % HELLO_PERIOD_MS));
 
-    struct outage outage;
     const double fault_ms = clock_ms();
+    struct outage outage = {.fault_ms = fault_ms};
     strike(old);
     outage.to_write = time_to_write(writer, fault_ms, old, cap_ms);
     outage.to_agreement = time_to_agreement(watches, cluster->sentinels,

@@ -11,6 +11,7 @@
 enum {
     MANY_DOWN_AFTER_MS = 5000,
     SETTLE_MS = 2000,
+    STARTS = 3,
     IDLE_MS = 10000, /* one whole period of INFO */
     MASS_CAP_MS = 20000,
     SURVIVORS = 20, /* masters that stay up in a mass failure */
@@ -81,22 +82,40 @@ static double mean_cpu_ms(const struct cluster *cluster)
     return total_ms / cluster->sentinels;
 }
 
+/* Starts the sentinels from these files, which hold no state. */
+static struct figure time_start(const struct cluster *cluster, const char *const configs[])
+{
+    for (int i = 0; i < cluster->sentinels; i++) {
+        if (cluster->sentinel[i]->pid)
+            node_kill(cluster->sentinel[i]);
+        file_put(cluster->sentinel[i]->config, "%s", configs[i]);
+    }
+    sleep_ms(SETTLE_MS);
+    const double start_ms = clock_ms();
+    for (int i = 0; i < cluster->sentinels; i++)
+        node_spawn(cluster->sentinel[i], NULL);
+    WHILE_NOT (MASS_CAP_MS, cluster_is_discovered(cluster))
+        return (struct figure){MASS_CAP_MS, true};
+    return EXACTLY(clock_ms() - start_ms);
+}
+
 void drill_idle(const struct side *side)
 {
     const bool one = side->masters == 1;
     const enum bound at_a_thousand = side->masters == 1000 ? AT_MOST : NO_TARGET;
     struct cluster *cluster = sized_cluster(side->masters, STOCK_OF(side));
+    const char *configs[SENTINELS_MAX] = {0};
+    struct samples starts = {0};
     cluster_start_servers(cluster);
-    const double start_ms = clock_ms();
     for (int i = 0; i < cluster->sentinels; i++)
-        node_spawn(cluster->sentinel[i], NULL);
+        configs[i] = file_text(cluster->sentinel[i]->config);
     bool capped = false;
-    WHILE_NOT (MASS_CAP_MS, cluster_is_discovered(cluster)) {
-        capped = true;
-        break;
+    while (starts.count < STARTS && !capped) {
+        const struct figure start = time_start(cluster, configs);
+        samples_add(&starts, start);
+        capped = start.capped;
     }
-    report("cold start to full discovery (cap 20 s)",
-           (struct figure){capped ? MASS_CAP_MS : clock_ms() - start_ms, capped}, "ms",
+    report("cold start to full discovery (cap 20 s)", percentile(&starts, capped ? 100 : 50), "ms",
            one ? TARGET(AT_MOST, 200) : TARGET(at_a_thousand, 5000));
     if (capped) {
         for (int i = 0; i < cluster->sentinels; i++)
@@ -107,7 +126,7 @@ void drill_idle(const struct side *side)
         cluster_start(cluster);
     }
 
-    sleep_ms(SETTLE_MS);
+    sleep_ms(one ? SETTLE_MS : IDLE_MS);
     const double before_ms = mean_cpu_ms(cluster);
     sleep_ms(IDLE_MS);
     report("idle CPU", EXACTLY(100 * (mean_cpu_ms(cluster) - before_ms) / IDLE_MS), "%",
