@@ -440,6 +440,7 @@ static void serve_lane(struct sentinel *s, enum lane lane)
             const int64_t began_us = os_now_us(s->os);
             serve(c, began_us + lane_share_us[lane] - q->spent_us);
             q->spent_us += os_now_us(s->os) - began_us;
+            s->served_us = lane != LANE_PEERS ? began_us : s->served_us;
         } else if (!c->parked) {
             destroy(c);
         }

@@ -85,7 +85,7 @@ static void say_saved(const struct call *c)
 {
     const size_t start = c->out->size;
     say_status(c, "OK");
-    client_hold(c->client, start, config_save(c->s), unsaved);
+    client_hold(c->client, start, config_save(c->s, HASTE_AWAITED), unsaved);
 }
 
 /* An aggregate whose length is known only at its end, when the header is put in front. */
@@ -1197,7 +1197,7 @@ static void run_acl_getuser(const struct call *c)
 static void save_users(const struct call *c, size_t reply_start)
 {
     if (c->s->settings.aclfile == NULL)
-        client_hold(c->client, reply_start, config_save(c->s), unsaved);
+        client_hold(c->client, reply_start, config_save(c->s, HASTE_AWAITED), unsaved);
 }
 
 static void run_acl_setuser(const struct call *c)

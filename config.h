@@ -102,11 +102,17 @@ void config_render(struct sentinel *s, struct buf *out);
 
 enum save_state { SAVE_PENDING, SAVE_DONE, SAVE_FAILED };
 
-/* Has the state saved soon. Saves are batched, the more so the more groups there are, and retried
- * until one succeeds. */
+enum haste {
+    HASTE_NONE,
+    HASTE_SOON,    /* the more groups there are, the more such changes are batched */
+    HASTE_AWAITED, /* at once, unless among many groups that would delay a failover */
+    HASTE_URGENT,
+};
+
+/* Has the state saved, with retries until that succeeds. Returns a ticket for config_saved(). */
+uint64_t config_save(struct sentinel *s, enum haste haste);
+/* The same, for a change that nobody waits for. */
 void config_changed(struct sentinel *s);
-/* The same without delay. Returns a ticket for config_saved(). */
-uint64_t config_save(struct sentinel *s);
 /* Ticket 0 is always done. SAVE_FAILED also stands for a save that has taken over two seconds; it
  * turns into SAVE_DONE once a later save succeeds. */
 enum save_state config_saved(const struct sentinel *s, uint64_t ticket);

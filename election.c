@@ -100,7 +100,7 @@ static void vote(struct group *g, const char *id, int64_t epoch)
     g->vote_epoch = epoch;
     g->voted_us = s->now_us;
     memcpy(g->voted_for, id, ID_SIZE);
-    g->vote_ticket = config_save(s);
+    g->vote_ticket = config_save(s, HASTE_URGENT);
     event_emit(s, g, LOG_LEVEL_WARNING, "+vote-for-leader", "%s %" PRId64, id, epoch);
 }
 

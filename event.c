@@ -124,13 +124,12 @@ void event_step(struct sentinel *s)
             next = script;
         }
     }
-    /* Starting a process holds up the loop, so it is one for each turn, after this turn's output.
-     */
-    if (next != NULL && scripts->start_next)
+    /* Starting a process holds up the loop, so a turn starts only one. */
+    if (next != NULL) {
+        net_flush(s->net);
         script_start(s, next);
-    scripts->start_next = next != NULL && !scripts->start_next;
-    if (next != NULL)
         scripts->wake_us = s->now_us;
+    }
     s->due_us = least(s->due_us, scripts->wake_us);
 }
 

@@ -40,7 +40,6 @@ struct scripts {
     struct script *queue; /* oldest first */
     int64_t count, running;
     int64_t wake_us;
-    bool start_next;
 };
 
 #endif

@@ -14,6 +14,7 @@
 #define LATE_US MS(20)
 #define STALL_US MS(250)
 #define RUSH_US MS(150)
+#define SERVING_US MS(500)
 
 struct node *node_find(const struct group *g, struct str host, int64_t port)
 {
@@ -110,6 +111,14 @@ struct member *member_add(struct group *g, const char *id, struct str host, uint
     m->peer = peer_acquire(g->sentinel, id, host, port);
     m->peer->users++;
     group_wake(g);
+    return m;
+}
+
+struct member *member_find(const struct group *g, struct str id)
+{
+    struct member *m = g->members;
+    while (m != NULL && !str_equal(id, m->peer->id))
+        m = m->next;
     return m;
 }
 
@@ -332,7 +341,7 @@ void group_switch(struct group *g, struct node *master, int64_t epoch, bool led)
     g->odown_us = g->ready_us = g->retry_us = g->failures = g->repointing_us = 0;
     g->rumour = NULL;
     g->fitness = FIT_UNPROVEN;
-    config_save(s);
+    config_save(s, HASTE_URGENT);
     group_wake(g);
     if (master != old)
         record_outcome(g, old, led);
@@ -411,8 +420,11 @@ static void watch(struct sentinel *s)
     EACH (p, s->peers)
         peer_step_link(p);
     const int64_t began_us = s->now_us, peers_us = s->due_us;
-    /* After that many, their traffic goes out and replies come in. */
-    for (int steps = 0; steps < FEW_GROUPS && first_wake_us(s) <= began_us;) {
+    /* After that many, their traffic goes out and replies come in. Each such turn costs a poll() of
+     * every master, so short ones are kept for when clients want their share. */
+    const bool shared = s->group_count > FEW_GROUPS && s->now_us < s->served_us + SERVING_US;
+    for (int steps = 0;
+         steps < (shared ? FEW_GROUPS / 4 : FEW_GROUPS) && first_wake_us(s) <= began_us;) {
         struct group *g = s->agenda[0];
         const int64_t until_us = yields_until_us(g);
         if (until_us > s->now_us) {

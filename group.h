@@ -262,6 +262,7 @@ bool node_listed(const struct node *n);
 
 /* Finds or adds an unconfirmed member; NULL past MEMBERS_MAX. Announces and saves nothing. */
 struct member *member_add(struct group *g, const char *id, struct str host, uint16_t port);
+struct member *member_find(const struct group *g, struct str id); /* the first, or NULL */
 void member_remove(struct member *m);
 bool member_listed(const struct member *m);
 

@@ -365,21 +365,13 @@ static void load_replica(struct loader *ld)
         fail(ld, "a master can have at most %d replicas", NODES_MAX - 1);
 }
 
-static struct member *find_member(const struct group *g, struct str id)
-{
-    struct member *m = g->members;
-    while (m != NULL && !str_equal(id, m->peer->id))
-        m = m->next;
-    return m;
-}
-
 static void load_sentinel(struct loader *ld)
 {
     char id[ID_SIZE];
     uint16_t port = 0;
     if (ld->count < 3 || str_equal(ld->arg[1], "0") || !take_address(ld, 0, &port) ||
         !take_id(ld, 2, id) || outdated(ld) || strcmp(id, ld->s->id) == 0 ||
-        find_member(ld->g, ld->arg[2]) != NULL)
+        member_find(ld->g, ld->arg[2]) != NULL)
         return;
     struct member *m = member_add(ld->g, id, ld->arg[0], port);
     if (m == NULL)
@@ -419,7 +411,7 @@ static void load_node(struct loader *ld)
 
 static void load_peer(struct loader *ld)
 {
-    const struct member *m = find_member(ld->g, ld->arg[0]);
+    const struct member *m = member_find(ld->g, ld->arg[0]);
     if (m == NULL || !ld->g->settings.tied)
         return;
     m->peer->vouched = str_equal(ld->arg[1], "yes");

@@ -207,16 +207,34 @@ void net_set_deaf(struct conn *conn, bool deaf)
     move(s, TIER_BUSY);
 }
 
-static void write_out(struct socket *s)
+static bool write_some(struct socket *s)
 {
     struct buf *out = &s->conn.out;
     const ssize_t sent = out->size == 0 ? 0 : send(s->fd, out->data, out->size, MSG_NOSIGNAL);
-    if (sent < 0 && errno != EAGAIN) {
+    buf_drop(out, (size_t)most(sent, 0));
+    return sent >= 0 || errno == EAGAIN;
+}
+
+/* The sockets stay queued, so net_wait() sees to the rest, and to any failure. */
+void net_flush(struct net *net)
+{
+    struct socket *s;
+    for (s = net->urgent.first; s != NULL; s = s->next_queued)
+        if (!s->closed && !s->connecting)
+            write_some(s);
+    s = net->leisurely.first;
+    for (int i = 0; s != NULL && i < IDLE_WRITES_PER_TURN; s = s->next_queued, i++)
+        if (!s->closed)
+            write_some(s);
+}
+
+static void write_out(struct socket *s)
+{
+    struct buf *out = &s->conn.out;
+    if (!write_some(s)) {
         fail(s, errno);
         return;
     }
-    if (sent > 0)
-        buf_drop(out, (size_t)sent);
     s->blocked = out->size > 0;
     move(s, s->tier);
     if (out->size == 0 && (s->tier != TIER_BUSY || out->capacity > 4 * READ_BYTES))

@@ -33,6 +33,8 @@ struct conn *net_connect(struct net *net, const char *ip, uint16_t port, conn_ha
                          void *owner);
 /* Has `out` written before the loop next sleeps. Cheap, and safe to repeat. */
 void net_send(struct conn *conn);
+/* Writes what it can at once, ahead of work that holds up the loop. No handler runs. */
+void net_flush(struct net *net);
 /* Stops or resumes reading, to push back on a sender. */
 void net_set_deaf(struct conn *conn, bool deaf);
 /* Discards unsent output. No event follows; the memory stays valid until the next net_wait(). */

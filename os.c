@@ -409,19 +409,16 @@ static int log_work(struct os_job *job)
 
 static void start_logging(struct os *os)
 {
-    if (os->logging || os->log.size == 0)
-        return;
     struct os_job *job = job_new(os, log_work, NULL, NULL, NULL);
+    const struct brief loss =
+        brief("the log was blocked: %lld lines were dropped", (long long)os->dropped);
     job->content = os->log;
     os->log = (struct buf){0};
     os->logging = true;
     job_start(job);
-    if (os->dropped > 0) {
-        os_log(os, LOG_LEVEL_WARNING,
-               str_of(brief("the log was blocked: %lld lines were dropped", (long long)os->dropped)
-                          .text));
-        os->dropped = 0;
-    }
+    if (os->dropped > 0)
+        os_log(os, LOG_LEVEL_WARNING, str_of(loss.text));
+    os->dropped = 0;
 }
 
 /* Lines wait a moment for more, so that no reply or step of a failover waits for a thread. */
@@ -552,9 +549,10 @@ struct os *os_create(void)
 void os_destroy(struct os *os)
 {
     const int64_t until_ms = os_now_us(os) / 1000 + LOG_DRAIN_MS;
-    for (int64_t left_ms; start_logging(os), os->logging;) {
-        if ((left_ms = until_ms - os_now_us(os) / 1000) <= 0)
-            break;
+    for (int64_t left_ms = LOG_DRAIN_MS; left_ms > 0 && (os->logging || os->log.size > 0);
+         left_ms = until_ms - os_now_us(os) / 1000) {
+        if (!os->logging)
+            start_logging(os);
         poll(&(struct pollfd){.fd = os->pipe[0], .events = POLLIN}, 1, (int)left_ms);
         collect(os, false);
     }

@@ -258,57 +258,65 @@ bool peer_fresh(const struct member *m, int64_t asked_us, int64_t since_us)
            asked_us >= most(since_us, most(g->switched_us, g->sentinel->resumed_us));
 }
 
-/* Gives the value of one field of a flat record, or an empty text. */
-static struct str record_field(struct str record, int64_t size, const char *name)
+/* What we read of a peer's record of a master or a sentinel. */
+struct record {
+    struct str ip, port, run_id, flags, silent_ms, state, down_after_ms, epoch, quorum;
+};
+
+/* Takes the `size` values of a flat record from `rest`. Missing fields are empty. */
+static struct record read_record(struct str *rest, int64_t size)
 {
-    for (int64_t i = 0; i < size; i += 2) {
-        const struct str key = resp_next(&record).text, value = resp_next(&record).text;
-        if (str_equal(key, name))
-            return value;
+    struct record r = {0};
+    const struct {
+        const char *name;
+        struct str *value;
+    } fields[] = {
+        {"ip", &r.ip},
+        {"port", &r.port},
+        {"runid", &r.run_id},
+        {"flags", &r.flags},
+        {"last-ping-sent", &r.silent_ms},
+        {"failover-state", &r.state},
+        {"down-after-milliseconds", &r.down_after_ms},
+        {"config-epoch", &r.epoch},
+        {"quorum", &r.quorum},
+    };
+    for (; size > 0 && rest->size > 0; size -= 2) {
+        const struct str name = resp_next(rest).text, value = resp_next(rest).text;
+        for (size_t i = 0; i < COUNT(fields); i++)
+            if (str_equal(name, fields[i].name))
+                *fields[i].value = value;
     }
-    return str_of("");
+    return r;
 }
 
-static void take_host(struct peer *p, struct str host)
+static void take_address(struct peer *p, struct str host, struct str port)
 {
-    snprintf(p->named_host, sizeof p->named_host, "%.*s", (int)host.size, host.data);
+    snprintf(p->named_host, sizeof p->named_host, "%.*s", (int)host.size,
+             host.size > 0 ? host.data : "");
+    p->named_port = 0;
+    str_to_int(port, 1, UINT16_MAX, &p->named_port);
 }
 
 static void on_record(void *owner, struct reply *reply)
 {
     struct member *m = owner;
     struct view *view = &m->draft;
-    struct str state = {0}, flags = {0};
+    const struct record r =
+        read_record(&reply->rest, reply->value.type == RESP_ARRAY ? reply->value.number : 0);
     int64_t silent_ms = 0;
     *view = (struct view){.asked_us = reply->asked_us};
-    m->peer->named_host[0] = '\0';
-    m->peer->named_port = 0;
-    for (int64_t i = 0; reply->value.type == RESP_ARRAY && i < reply->value.number; i += 2) {
-        const struct str key = resp_next(&reply->rest).text, value = resp_next(&reply->rest).text;
-        if (str_equal(key, "ip"))
-            take_host(m->peer, value);
-        else if (str_equal(key, "port"))
-            str_to_int(value, 1, UINT16_MAX, &m->peer->named_port);
-        else if (str_equal(key, "runid"))
-            str_to_id(value, view->run_id);
-        else if (str_equal(key, "flags"))
-            flags = value;
-        else if (str_equal(key, "last-ping-sent"))
-            str_to_int(value, 0, INT64_MAX, &silent_ms);
-        else if (str_equal(key, "failover-state"))
-            state = value;
-        else if (str_equal(key, "down-after-milliseconds"))
-            str_to_int(value, 0, INT64_MAX, &view->down_after_ms);
-        else if (str_equal(key, "config-epoch"))
-            view->watches = str_to_int(value, 0, EPOCH_MAX, &view->epoch);
-        else if (str_equal(key, "quorum"))
-            str_to_int(value, 0, INT64_MAX, &view->quorum);
-    }
+    take_address(m->peer, r.ip, r.port);
+    str_to_id(r.run_id, view->run_id);
+    str_to_int(r.silent_ms, 0, INT64_MAX, &silent_ms);
+    str_to_int(r.down_after_ms, 0, INT64_MAX, &view->down_after_ms);
+    str_to_int(r.quorum, 0, INT64_MAX, &view->quorum);
+    view->watches = str_to_int(r.epoch, 0, EPOCH_MAX, &view->epoch);
     view->suspects =
-        str_has(flags, "s_down") || silent_ms > least(view->down_after_ms / 2, DOUBT_MS);
-    if (str_has(flags, "failover_in_progress"))
-        view->phase = str_equal(state, "wait_start") ? PHASE_ELECTING
-                      : str_starts(state, "reconf_") || str_starts(state, "update_")
+        str_has(r.flags, "s_down") || silent_ms > least(view->down_after_ms / 2, DOUBT_MS);
+    if (str_has(r.flags, "failover_in_progress"))
+        view->phase = str_equal(r.state, "wait_start") ? PHASE_ELECTING
+                      : str_starts(r.state, "reconf_") || str_starts(r.state, "update_")
                           ? PHASE_REPOINTING
                           : PHASE_LEADING;
 }
@@ -376,8 +384,8 @@ static void on_address(void *owner, struct reply *reply)
     struct group *g = m->group;
     struct peer *p = m->peer;
     if (m->draft.phase == PHASE_REPOINTING) {
-        take_host(p, resp_next(&reply->rest).text);
-        str_to_int(resp_next(&reply->rest).text, 1, UINT16_MAX, &p->named_port);
+        const struct str new_host = resp_next(&reply->rest).text;
+        take_address(p, new_host, resp_next(&reply->rest).text);
     }
     const struct str host = str_of(p->named_host);
     const int64_t port = p->named_port;
@@ -467,14 +475,9 @@ static void drop(struct member *m, const char *event)
 
 bool peer_forget(struct group *g, struct str id)
 {
-    bool found = false;
-    for (struct member *m = g->members, *next; m != NULL; m = next) {
-        next = m->next;
-        if (str_equal(id, m->peer->id)) {
-            drop(m, "-sentinel");
-            found = true;
-        }
-    }
+    const bool found = member_find(g, id) != NULL;
+    for (struct member *m; (m = member_find(g, id)) != NULL;)
+        drop(m, "-sentinel");
     return found;
 }
 
@@ -520,11 +523,9 @@ static void on_members(void *owner, struct reply *reply)
         return;
     for (int64_t i = 0; i < reply->value.number; i++) {
         const int64_t size = resp_next(&reply->rest).number;
-        if (str_equal(record_field(reply->rest, size, "runid"), retiring->peer->id) &&
-            !str_has(record_field(reply->rest, size, "flags"), "s_down"))
+        const struct record r = read_record(&reply->rest, size);
+        if (str_equal(r.run_id, retiring->peer->id) && !str_has(r.flags, "s_down"))
             return;
-        for (int64_t k = 0; k < size && reply->rest.size > 0; k++)
-            resp_next(&reply->rest);
     }
     m->misses_us = reply->asked_us;
     group_wake(m->group);

@@ -42,16 +42,22 @@ static void on_order(void *owner, struct reply *reply)
     monitor_note(n, reply);
 }
 
+static void follow(struct node *n, const char *host, const char *port)
+{
+    monitor_send(n, &n->commands, on_order, WORDS("SLAVEOF", host, port));
+}
+
 /* A pipeline, not MULTI, so that a refused extra cannot block the change. Once a server has
  * refused the change itself, its clients are dropped only after it has obeyed. */
 void reconcile_order(struct node *n, const struct node *upstream)
 {
     sentinel_tick(n->group->sentinel);
-    monitor_send(n, &n->commands, on_order,
-                 upstream == NULL ? WORDS("SLAVEOF", "NO", "ONE")
-                 : upstream == n  ? WORDS("SLAVEOF", "127.0.0.1", "0")
-                                  : WORDS("SLAVEOF", address_host(&upstream->address),
-                                          decimal(upstream->address.port).text));
+    if (upstream == NULL)
+        follow(n, "NO", "ONE");
+    else if (upstream == n)
+        follow(n, "127.0.0.1", "0");
+    else
+        follow(n, address_host(&upstream->address), decimal(upstream->address.port).text);
     if (!n->owes_kill && (upstream != NULL || n->info.role != ROLE_MASTER))
         drop_clients(n);
     if (upstream != n)

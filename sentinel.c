@@ -383,7 +383,7 @@ static bool serve(struct sentinel *s)
         const int64_t until_us = sentinel_step(s);
         if (s->stopping && last_save == 0) {
             event_log(s, LOG_LEVEL_WARNING, "saving and shutting down");
-            last_save = config_save(s);
+            last_save = config_save(s, HASTE_URGENT);
             continue;
         }
         if (last_save != 0 && config_saved(s, last_save) != SAVE_PENDING)

@@ -53,6 +53,7 @@ struct sentinel {
     int64_t due_us;     /* the earliest time named since the step began */
     int64_t watch_us;   /* when a group or peer next needs a step */
     int64_t rush_us;    /* until when other work gives way to failovers */
+    int64_t served_us;  /* when a client other than a peer last had a turn */
     int64_t planned_us; /* when the next step should run at the latest */
     int64_t resumed_us; /* the end of the last stall: earlier answers justify nothing */
     int64_t tilt_us;    /* since when we only gather fresh samples, or 0 */

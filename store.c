@@ -18,11 +18,16 @@ void line_free(struct line *l)
     free(l);
 }
 
-static void put_line(struct buf *out, const char *directive, const char *const words[])
+static void put_words(struct buf *out, const char *directive, const char *const words[])
 {
     buf_put(out, directive);
     for (; *words != NULL; words++)
         buf_add_word(out, str_of(*words));
+}
+
+static void put_line(struct buf *out, const char *directive, const char *const words[])
+{
+    put_words(out, directive, words);
     buf_put(out, "\n");
 }
 
@@ -68,13 +73,14 @@ static void write_extras(struct buf *out, const struct group *g)
 {
     const struct node *n;
     const struct member *m;
-    const struct brief epoch = decimal(g->config_epoch), port = decimal(g->master->address.port);
-    const char *history[4 + HISTORY_IDS + 1] = {g->name, epoch.text, g->master->address.host,
-                                                port.text};
-    for (size_t i = HISTORY_IDS; i-- > 0;)
-        if (g->history.ids[i][0] != '\0' || history[4 + i + 1] != NULL)
-            history[4 + i] = or_dash(g->history.ids[i]);
-    put_line(out, "#@ group", history);
+    size_t ids = HISTORY_IDS;
+    while (ids > 0 && g->history.ids[ids - 1][0] == '\0')
+        ids--;
+    put_words(out, "#@ group",
+              WORDS(g->name, decimal(g->config_epoch).text, ADDRESS(g->master->address)));
+    for (size_t i = 0; i < ids; i++)
+        buf_add_word(out, str_of(or_dash(g->history.ids[i])));
+    buf_put(out, "\n");
     EACH (n, g->nodes)
         if (!n->alias || n == g->master)
             put_line(out, "#@ node",
@@ -177,15 +183,15 @@ void config_render(struct sentinel *s, struct buf *out)
         write_group(out, s->groups[i]);
 }
 
-void config_changed(struct sentinel *s)
+uint64_t config_save(struct sentinel *s, enum haste haste)
 {
-    s->store->dirty = true;
+    s->store->haste = haste > s->store->haste ? haste : s->store->haste;
+    return s->store->started + 1;
 }
 
-uint64_t config_save(struct sentinel *s)
+void config_changed(struct sentinel *s)
 {
-    s->store->dirty = s->store->awaited = true;
-    return s->store->started + 1;
+    config_save(s, HASTE_SOON);
 }
 
 enum save_state config_saved(const struct sentinel *s, uint64_t ticket)
@@ -248,18 +254,29 @@ static void on_saved(void *owner, int error, const char *text)
     } else {
         store->stats.errors++;
         store->failed = store->started;
-        store->dirty = true;
+        config_changed(s);
     }
     report(s, error != 0 ? strerror(error) : NULL);
+}
+
+static bool save_due(struct sentinel *s)
+{
+    const struct store *store = s->store;
+    if (store->saving || store->haste == HASTE_NONE)
+        return false;
+    return store->haste == HASTE_URGENT ||
+           ((store->haste == HASTE_AWAITED || due(s, store->rest_us)) &&
+            (s->group_count <= FEW_GROUPS || due(s, s->rush_us)));
 }
 
 void config_step(struct sentinel *s)
 {
     struct store *store = s->store;
-    if (!store->saving && store->dirty && (store->awaited || due(s, store->rest_us))) {
+    if (save_due(s)) {
         struct buf content = {0};
+        net_flush(s->net);
         config_render(s, &content);
-        store->dirty = store->awaited = false;
+        store->haste = HASTE_NONE;
         store->saving = true;
         store->started++;
         store->began_us = s->now_us;
@@ -286,5 +303,5 @@ uint64_t config_start(struct sentinel *s)
                       g->name);
         group_announce(g);
     }
-    return config_save(s);
+    return config_save(s, HASTE_URGENT);
 }

@@ -95,7 +95,8 @@ struct store {
     bool users_replaced;
 
     uint64_t started, done, failed; /* the latest tickets to get so far */
-    bool dirty, awaited, saving, stalled;
+    enum haste haste;               /* of the most pressing change since the last save began */
+    bool saving, stalled;
     int64_t began_us, rest_us;
     struct buf trouble;
     struct save_stats stats;

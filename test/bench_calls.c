@@ -9,12 +9,14 @@
 #include <sched.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 enum {
 
     TIMINGS_MIN = 5,
     TRIALS_MAX = 9,
+    NICEST = 19,
     FLOOD_DEPTH = 8,
     FLOOD_LEAD_MS = 100,
     CAP_MS = 10000,
@@ -244,6 +246,15 @@ static int next_victim(struct stage *stage)
     return 0;
 }
 
+/* Servers have hosts of their own in real use. Here a failover would mostly queue for a core behind
+ * thousands of them, so those of the groups that will not be struck give way. */
+static void demote_bystanders(const struct cluster *cluster, int victims)
+{
+    for (int i = 0; i < cluster->servers; i++)
+        if (cluster->server[i]->group > victims)
+            setpriority(PRIO_PROCESS, (id_t)cluster->server[i]->pid, NICEST);
+}
+
 static int trials(const struct stage *stage)
 {
     if (stage->side->stock)
@@ -346,6 +357,7 @@ void drill_calls(const struct side *side)
     time_loading(&stage);
 
     struct samples calm = {0};
+    demote_bystanders(cluster, TRIALS_MAX * (COUNT_OF(calls) + 2));
     time_outages(&stage, NULL, stage.calm);
     for (int trial = 0; trial < trials(&stage); trial++)
         samples_add(&calm, stage.calm[trial]);

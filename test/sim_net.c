@@ -518,6 +518,12 @@ void net_send(struct conn *conn)
     p->dirty_last = e;
 }
 
+/* Work takes no time here, so all of a turn's output leaves at once anyway. */
+void net_flush(struct net *net)
+{
+    (void)net;
+}
+
 void net_set_deaf(struct conn *conn, bool deaf)
 {
     struct end *e = (struct end *)conn;

@@ -14,6 +14,7 @@ static struct os *os;
 static struct group *group;
 static struct member *members[PEERS_MAX];
 static int wake_fd;
+static struct net *net;
 
 static const char *id(int peer)
 {
@@ -24,7 +25,7 @@ static void load(void)
 {
     struct buf errors = {0};
     const struct config_source source = {.path = textf("%s/sentinel.conf", harness_folder())};
-    sentinel_init(&sentinel, os, NULL);
+    sentinel_init(&sentinel, os, net);
     sentinel.settings.log_level = LOG_LEVEL_WARNING + 1;
     ck_assert_msg(config_load(&sentinel, &source, &errors), "%s", errors.data);
     group = group_find(&sentinel, str_of("a"));
@@ -48,6 +49,7 @@ static void start(int peers, int quorum)
     fclose(file);
     os = os_create();
     wake_fd = os_listen(os);
+    net = net_create(&(struct net_options){.os = os, .wake_fd = wake_fd});
     load();
 }
 
