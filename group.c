@@ -401,7 +401,8 @@ static int64_t yields_until_us(const struct group *g)
     const struct link *l = &g->master->commands;
     if (s->now_us >= s->rush_us || s->group_count <= FEW_GROUPS || !l->open || !group_sound(g) ||
         g->attempt.stage != STAGE_IDLE || g->plan.since_us != 0 || g->repointing_us != 0 ||
-        g->fence.node != NULL || g->fence.probe_us != 0)
+        g->fence.node != NULL || g->fence.probe_us != 0 ||
+        (l->silent_us != 0 && l->pending == 0)) /* its PING went with a hello, and may be stuck */
         return 0;
     return least(s->rush_us,
                  l->silent_us != 0 ? l->silent_us + MS(g->settings.down_after_ms) : NEVER);

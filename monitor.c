@@ -575,12 +575,14 @@ static int64_t ping_period_us(const struct node *n)
 }
 
 /* A PING that is due with a hello goes just ahead of it, which wakes the server once, not twice.
- * Should that link be stuck, the next PING takes the other one, well within down-after. */
+ * A message on that link has shown that the server lets us in there, and speaks RESP3. Should the
+ * link be stuck, the next PING takes the other one, well within down-after. */
 static void ping(struct node *n)
 {
     struct sentinel *s = n->group->sentinel;
     const int64_t period_us = ping_period_us(n);
-    const bool healthy = n->commands.open && n->commands.silent_us == 0;
+    const bool healthy =
+        n->commands.open && n->commands.silent_us == 0 && n->hello_heard_us > n->hellos.dialled_us;
     if (!link_ping_due(&n->commands, period_us))
         return;
     const bool shares =

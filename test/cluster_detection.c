@@ -143,6 +143,32 @@ TEST(a_master_that_refuses_our_password_is_reported_and_not_replaced)
     ck_assert_int_eq(times_logged(c, "-secret"), 0);
 }
 
+static int64_t times_rejected(const struct node *server, const char *command)
+{
+    const char *line =
+        info_field(must(server, "INFO commandstats")->text, textf("cmdstat_%s", command));
+    const char *count = strstr(line, "rejected_calls=");
+    return count ? text_number(count + strlen("rejected_calls=")) : 0;
+}
+
+/* It lacks RESP3, or was dialled after the password changed. */
+TEST_EACH(a_subscribed_link_that_is_refused_carries_no_ping, 2)
+{
+    struct cluster *c = CLUSTER_NEW(.sentinels = 1, .replicas = NONE, .down_after_ms = PATIENT_MS,
+                                    .server_password = "first-secret",
+                                    .server_config = _i == 0 ? "rename-command HELLO \"\"" : "");
+    struct node *master = c->server[0];
+    cluster_start(c);
+    if (_i == 1) {
+        must(master, "CONFIG SET requirepass second-secret");
+        master->password = "second-secret";
+        AWAIT(must(master, "CLIENT KILL TYPE pubsub")->integer == 1);
+    }
+    AWAIT(times_rejected(master, "publish") >= 3);
+    ck_assert_int_eq(times_rejected(master, "ping") + times_rejected(master, "role"), 0);
+    ck_assert_str_eq(master_field(c->sentinel[0], MASTER, "flags"), "master");
+}
+
 TEST_EACH(a_master_that_denies_us_a_command_is_reported_and_not_replaced, 2)
 {
     const struct cluster *c = CLUSTER(.server_config = "user watcher on >pw allchannels +@all",

@@ -40,8 +40,8 @@ struct net {
     conn_handler *accept;
     void *owner;
     void (*turn)(struct net *process); /* runs after its handlers */
-    bool timed;                        /* counts `runs` and `cpu_ns` */
-    int64_t runs, cpu_ns;
+    bool timed;                        /* counts these three */
+    int64_t runs, cpu_ns, blocks;
     struct end *ends, *ready, *ready_last, *dirty, *dirty_last;
 };
 

@@ -2,6 +2,7 @@
 # make sim SEED=7                 one seed's timeline; WIRE=1 adds every message
 # make sim-mutants                breaks the logic in each way of test/sim_mutants.txt
 # make sim-report                 the crash drill off loopback, and the idle cost per master
+# make sim-blocks                 the same, also counting the basic blocks that the daemon runs
 
 SEEDS ?= 10000
 FIRST ?= 1
@@ -13,13 +14,17 @@ SIM_LOGIC = $(filter-out net.c os.c sentinel.c cli.c,$(SOURCES))
 SIM_WORLD = $(filter-out test/sim_main.c test/sim_model.c test/sim_report.c,$(wildcard test/sim_*.c))
 sim_objects = $(patsubst %.c,$(BUILD)/sim/%.o,$(sort $(1)))
 
-.PHONY: sim sim-mutants sim-report
+.PHONY: sim sim-blocks sim-mutants sim-report
 
 sim: $(SIM)
 	@$(SIM) $(if $(SEED),$(if $(WIRE),-w,-t) $(SEED),-j $(or $(JOBS),1) $(FIRST) $(SEEDS))
 
 sim-report: $(SIM)
 	@$(SIM) -r
+
+sim-blocks:
+	@$(MAKE) --no-print-directory sim-report BUILD=$(BUILD)/blocks \
+		SIM_FLAGS='$$(if $$(filter test/%,$$<),,-fsanitize-coverage=trace-pc)'
 
 sim-mutants:
 	@MAKE='$(MAKE)' sh test/sim_mutants.sh $(or $(JOBS),1) $(MUTANT)

@@ -613,16 +613,16 @@ const char *check_unsettled(struct set *set)
 }
 
 /* A set must settle unless its master is gone or unfit and no replica is surely eligible. One that
- * has copied a master which came back from a snapshot, or empty, is not. */
+ * has copied a master which came back from a snapshot, or empty, is not; nor is such a master. */
 bool check_recoverable(const struct set *set)
 {
     const struct server *master = set->master;
     bool eligible =
         master->process.running && server_leads(master) && !master->stranger && !master->lesser;
     for (const struct server *v = set->servers; v < set->servers + set->size; v++)
-        eligible |= (surely_eligible(v) && !forgotten(v) && !master->reborn) ||
+        eligible |= (surely_eligible(v) && !forgotten(v) && !master->reborn && v->now.data != 0) ||
                     (v == master && v->process.running && v->priority > 0 && !server_leads(v) &&
-                     v->started_us < v->master_us);
+                     v->started_us < v->master_us && !v->lesser);
     return eligible;
 }
 

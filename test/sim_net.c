@@ -29,6 +29,14 @@ static struct event *heap;
 static size_t heap_size, heap_capacity;
 static int64_t next_order;
 static struct end *ends_made;
+static int64_t blocks;
+
+/* In the build of make sim-blocks, every basic block of the daemon calls this. */
+void count_block(void) __asm__("__sanitizer_cov_trace_pc");
+__attribute__((used)) void count_block(void)
+{
+    blocks++;
+}
 
 /* ---- The queue ---- */
 
@@ -262,7 +270,7 @@ static void run_process(void *object, int64_t when_us)
         process_wake(p, wake_us);
         return;
     }
-    const int64_t began_ns = p->timed ? sim_real_ns() : 0;
+    const int64_t began_ns = p->timed ? sim_real_ns() : 0, blocks_before = blocks;
     process_flush(p);
     while (p->ready) {
         struct end *e = p->ready;
@@ -273,6 +281,7 @@ static void run_process(void *object, int64_t when_us)
     p->turn(p);
     if (p->timed) {
         p->cpu_ns += sim_real_ns() - began_ns;
+        p->blocks += blocks - blocks_before;
         p->runs++;
     }
 }

@@ -108,8 +108,11 @@ static void report_idle(int masters)
         bytes += e->written + e->read;
     }
     const double scale = 1.0 / IDLE_S / masters;
-    printf("%8d %12.1f %12.1f %12.0f %14.0f\n", masters, (double)os->process.cpu_ns / 1000 * scale,
+    printf("%8d %12.1f %12.1f %12.0f %14.0f", masters, (double)os->process.cpu_ns / 1000 * scale,
            (double)messages * scale, (double)bytes * scale, (double)os->process.runs / IDLE_S);
+    if (os->process.blocks > 0)
+        printf(" %10.0f blocks", (double)os->process.blocks * scale);
+    putchar('\n');
     world_free();
 }
 

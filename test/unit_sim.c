@@ -19,8 +19,8 @@ TEST_EACH(fixed_seeds_keep_every_invariant, BATCHES)
 /* Orderings that come up once in a hundred thousand seeds. */
 TEST(seeds_with_rare_orderings_keep_every_invariant)
 {
-    static const int seeds[] = {14387,  25344,  69982,  51790,  196697, 197653,
-                                205545, 231235, 258328, 297521, 325685, 408681,
+    static const int seeds[] = {14387,  25344,  69982,  146835, 252328, 51790,  196697,
+                                197653, 205545, 231235, 258328, 297521, 325685, 408681,
                                 471362, 730364, 770780, 785827, 885607};
     for (size_t i = 0; i < COUNT(seeds); i++) {
         scenario_run((uint64_t)seeds[i], TRACE_NOTHING);
@@ -115,6 +115,25 @@ TEST_EACH(among_many_masters_silence_is_found_within_a_fifth_more_than_down_afte
         ck_assert_int_ge(world.now_us - frozen_us, MS(down_after_ms - 5));
         ck_assert_int_le(world.now_us - frozen_us, MS(down_after_ms * 6 / 5 + 5));
     }
+    world_free();
+}
+
+TEST_EACH(a_rush_does_not_hold_up_the_repeat_of_a_stuck_ping, 2)
+{
+    start_many(_i);
+    const struct group *g = sentinel_group(world.sentinels, world.sets);
+    operator_say(&world.sentinels->process, "SENTINEL SET m0 down-after-milliseconds 100");
+    sim_run(world.now_us + MS(500));
+    ((struct end *)g->master->hellos.conn)->stalled = true;
+    while (g->master->hellos.pending == 0 && !world.failure)
+        sim_run(world.now_us + MS(1));
+    ck_assert_int_ne(g->master->commands.silent_us, 0);
+    sentinel_rush(g->sentinel);
+    for (const int64_t end_us = world.now_us + MS(300);
+         world.now_us < end_us && g->master->down_us == 0 && !world.failure;)
+        sim_run(world.now_us + 10);
+    ck_assert_msg(!world.failure, "%s: %s", world.failure, world.detail);
+    ck_assert_int_eq(g->master->down_us, 0);
     world_free();
 }
 
