@@ -49,10 +49,11 @@ void buf_add(struct buf *b, struct str text)
     b->data[b->size] = '\0';
 }
 
-void buf_put_int(struct buf *b, const char *before, int64_t number)
+void buf_add_int(struct buf *b, int64_t number)
 {
-    buf_put(b, before);
-    buf_put(b, decimal(number).text);
+    char digits[20], *end = digits + sizeof digits;
+    const char *start = put_decimal(end, number);
+    buf_add(b, (struct str){start, (size_t)(end - start)});
 }
 
 void buf_vprintf(struct buf *b, const char *format, va_list args)

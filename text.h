@@ -51,7 +51,7 @@ void *must_resize(void *memory, size_t size);
 char *must_copy(struct str text);
 
 void buf_add(struct buf *b, struct str text);
-void buf_put_int(struct buf *b, const char *before, int64_t number);
+void buf_add_int(struct buf *b, int64_t number); /* for long reports: decimal() is slower */
 PRINTF(2, 3) void buf_printf(struct buf *b, const char *format, ...);
 PRINTF(2, 0) void buf_vprintf(struct buf *b, const char *format, va_list args);
 void buf_drop(struct buf *b, size_t leading_bytes);
@@ -104,6 +104,12 @@ static inline struct str str_of(const char *text)
 static inline void buf_put(struct buf *b, const char *text)
 {
     buf_add(b, str_of(text));
+}
+
+static inline void buf_put_int(struct buf *b, const char *before, int64_t number)
+{
+    buf_put(b, before);
+    buf_add_int(b, number);
 }
 
 static inline bool str_starts(struct str a, const char *start)

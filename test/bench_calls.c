@@ -358,6 +358,7 @@ void drill_calls(const struct side *side)
 
     struct samples calm = {0};
     demote_bystanders(cluster, TRIALS_MAX * (COUNT_OF(calls) + 2));
+    sleep_ms(2 * HELLO_PERIOD_MS); /* for the restarts to be over */
     time_outages(&stage, NULL, stage.calm);
     for (int trial = 0; trial < trials(&stage); trial++)
         samples_add(&calm, stage.calm[trial]);
@@ -366,10 +367,9 @@ void drill_calls(const struct side *side)
     if (percentile(&calm, 50).capped)
         return;
     time_broadcasts(&stage);
-    for (int i = 0; i < COUNT_OF(calls); i++) {
+    /* Stock's failovers vary by whole seconds, which would hide any delay. */
+    for (int i = 0; i < COUNT_OF(calls) && !side->stock; i++) {
         struct figure outages[TRIALS_MAX] = {0};
-        if (side->stock && is_ours_alone(&calls[i]))
-            continue;
         time_outages(&stage, &calls[i], outages);
         /* A failover that was given up leaves the cluster unfit for the next flood. */
         if (!report_delay(&stage, textf("a flood of %s", calls[i].label), outages))

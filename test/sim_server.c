@@ -18,7 +18,7 @@ static void reply(struct session *c, const char *text)
 static void reply_int(struct session *c, int64_t number)
 {
     reply(c, ":");
-    buf_put_int(&c->end->conn.out, "", number);
+    buf_add_int(&c->end->conn.out, number);
     reply(c, "\r\n");
 }
 
@@ -34,7 +34,7 @@ void session_close(struct session *c)
 static void add_number(struct buf *text, const char *before, int64_t number)
 {
     buf_add(text, str_of(before));
-    buf_put_int(text, "", number);
+    buf_add_int(text, number);
 }
 
 static void add_id(struct buf *text, const char *before, int64_t id)

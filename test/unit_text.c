@@ -79,7 +79,7 @@ TEST(numbers_are_whole_and_in_range_or_refused)
     ck_assert_int_eq(number, 42);
     for (size_t i = 0; i < COUNT(good); i++) {
         struct buf text = {0};
-        buf_put_int(&text, "", good[i]);
+        buf_add_int(&text, good[i]);
         ck_assert_str_eq(text.data, textf("%lld", (long long)good[i]));
         ck_assert(str_to_int(buf_str(&text), INT64_MIN, INT64_MAX, &number) && number == good[i]);
         buf_free(&text);
