@@ -41,7 +41,8 @@ static const struct drill drills[] = {
     {"stall", drill_stall, 1, STOCK_WAITS, "All sentinels frozen for 3 s, then a crash (cap 20 s)"},
     {"patient", drill_patient, 1, STOCK_WAITS,
      "kill -9 the master at the default down-after of 30 s"},
-    {"calls", drill_calls, 1, ALONE, "Other calls, 1 master"},
+    {"single", drill_single, 1, ALONE, "Single calls to ours and stock in turn, 1 master"},
+    {"calls", drill_calls, 1, ALONE, "Loading, broadcasts and floods, 1 master"},
     {"idle100", drill_idle, 100, ALONE, "Start and idle, 100 masters"},
     {"crash100", drill_mass_crash, 100, ALONE, "100 masters crash together (cap 20 s)"},
     {"freeze100", drill_mass_freeze, 100, ALONE, "100 masters freeze together (cap 20 s)"},
@@ -51,7 +52,8 @@ static const struct drill drills[] = {
     {"crash1000", drill_mass_crash, 1000, ALONE, "1,000 masters crash together (cap 20 s)"},
     {"freeze1000", drill_mass_freeze, 1000, ALONE, "1,000 masters freeze together (cap 20 s)"},
     {"mixed1000", drill_mass_mixed, 1000, ALONE, "The same mixed group, with 1,000 masters"},
-    {"calls1000", drill_calls, 1000, ALONE, "Other calls, 1,000 masters"},
+    {"single1000", drill_single, 1000, ALONE, "Single calls, 1,000 masters"},
+    {"calls1000", drill_calls, 1000, ALONE, "Loading, broadcasts and floods, 1,000 masters"},
 };
 
 struct row {
@@ -92,6 +94,14 @@ void report(const char *label, struct figure figure, const char *unit, struct ta
     row->target = target;
     row->figure[sheet->column] = figure;
     row->measured[sheet->column] = true;
+}
+
+void report_of_stock(const char *label, struct figure figure, const char *unit,
+                     struct target target)
+{
+    sheet->column = STOCK;
+    report(label, figure, unit, target);
+    sheet->column = OURS;
 }
 
 void samples_add(struct samples *samples, struct figure figure)

@@ -35,6 +35,9 @@ struct figure {
 #define EXACTLY(number) ((struct figure){(double)(number), false})
 
 void report(const char *label, struct figure figure, const char *unit, struct target target);
+/* For a drill that times both sides in its run on ours. */
+void report_of_stock(const char *label, struct figure figure, const char *unit,
+                     struct target target);
 
 enum { SAMPLES_MAX = 1024 };
 struct samples {
@@ -98,6 +101,7 @@ struct broadcast {
     struct figure to_last, spread; /* to the last subscriber, from the crash and from the first */
 };
 struct broadcast time_broadcast(const struct cluster *cluster, int group, int cap_ms, int phase_ms);
+void drill_single(const struct side *side);
 void drill_calls(const struct side *side);
 
 #endif

@@ -14,7 +14,11 @@
 
 enum {
 
-    TIMINGS_MIN = 5,
+    CALLS = 10,
+    ROUNDS = 40,
+    ROUND_MS = HELLO_PERIOD_MS / ROUNDS,
+    RESTARTS = 5,
+    STOCK_INDEX = 2,
     TRIALS_MAX = 9,
     NICEST = 19,
     FLOOD_DEPTH = 8,
@@ -46,6 +50,7 @@ struct stage {
     const struct side *side;
     const struct cluster *cluster;
     int metrics_port[SENTINELS_MAX];
+    struct call calls[CALLS];
     int crashes;
     struct figure calm[TRIALS_MAX]; /* the outage with no flood, in each trial */
 };
@@ -138,30 +143,49 @@ static void confine(const struct stage *stage, const cpu_set_t *cores)
 {
     sched_setaffinity(0, sizeof *cores, cores);
     sched_setaffinity(stage->cluster->sentinel[0]->pid, sizeof *cores, cores);
+    sched_setaffinity(stage->cluster->sentinel[STOCK_INDEX]->pid, sizeof *cores, cores);
 }
 
+static void time_round(const struct caller *caller, struct samples *times)
+{
+    const double end_ms = clock_ms() + ROUND_MS;
+    for (int i = 0; i < SAMPLES_MAX / ROUNDS && clock_ms() < end_ms; i++) {
+        const double start_ms = clock_ms();
+        call_once(caller);
+        samples_add(times, EXACTLY(clock_ms() - start_ms));
+        if (caller->call->undo)
+            exchange(caller->conn, caller->call->undo);
+    }
+    sleep_ms(end_ms - clock_ms());
+}
+
+/* The machine's speed drifts by more than the two differ, so they take turns. */
 static void time_call(const struct stage *stage, const struct call *call)
 {
-    struct caller caller;
-    struct samples times = {0};
+    const bool both = !is_ours_alone(call);
+    const struct target target = TARGET(both ? AT_MOST_OF_STOCK : NO_TARGET, 1);
+    struct caller ours;
+    struct caller stock;
+    struct samples our_times = {0};
+    struct samples stock_times = {0};
     cpu_set_t all, one;
     sched_getaffinity(0, sizeof all, &all);
     CPU_ZERO(&one);
     CPU_SET((size_t)sched_getcpu(), &one);
     confine(stage, &one);
-    begin_calling(&caller, stage, 0, call);
-    const double end_ms = clock_ms() + HELLO_PERIOD_MS;
-    while (times.count < TIMINGS_MIN || (times.count < SAMPLES_MAX && clock_ms() < end_ms)) {
-        const double start_ms = clock_ms();
-        call_once(&caller);
-        samples_add(&times, EXACTLY(clock_ms() - start_ms));
-        if (call->undo)
-            exchange(caller.conn, call->undo);
+    begin_calling(&ours, stage, 0, call);
+    begin_calling(&stock, stage, STOCK_INDEX, call);
+    for (int round = 0; round < ROUNDS; round++) {
+        time_round(&ours, &our_times);
+        if (both)
+            time_round(&stock, &stock_times);
     }
-    conn_close(caller.conn);
+    conn_close(ours.conn);
+    conn_close(stock.conn);
     confine(stage, &all);
-    report(call->label, percentile(&times, 50), "ms",
-           TARGET(is_ours_alone(call) ? NO_TARGET : AT_MOST_OF_STOCK, 1));
+    report(call->label, percentile(&our_times, 50), "ms", target);
+    if (both)
+        report_of_stock(call->label, percentile(&stock_times, 50), "ms", target);
 }
 
 /* Stock has no command that only loads the file, so a restart is what the two share. */
@@ -170,7 +194,7 @@ static void time_loading(const struct stage *stage)
     struct node *sentinel = stage->cluster->sentinel[0];
     struct samples restarts = {0};
     struct samples checks = {0};
-    for (int i = 0; i < TIMINGS_MIN; i++) {
+    for (int i = 0; i < RESTARTS; i++) {
         node_kill(sentinel);
         double start_ms = clock_ms();
         if (!stage->side->stock && run(ARGV(our_program(), "-t", sentinel->config)).status != 0)
@@ -320,12 +344,12 @@ static void time_broadcasts(struct stage *stage)
     report_delay(stage, "5,000 subscribers", outages);
 }
 
-void drill_calls(const struct side *side)
+static void set_stage(struct stage *stage, const struct side *side, unsigned stock)
 {
-    struct cluster *cluster = sized_cluster(side->masters, STOCK_OF(side));
+    struct cluster *cluster = sized_cluster(side->masters, stock);
     const struct node *spare = cluster_add_server(cluster, NULL);
     const struct node *extra = cluster_add_server(cluster, NULL);
-    const struct call calls[] = {
+    const struct call calls[CALLS] = {
         {"MASTERS", ON_ONE_CONNECTION, "SENTINEL MASTERS", NULL},
         {"REPLICAS", ON_ONE_CONNECTION, "SENTINEL REPLICAS " MASTER, NULL},
         {"INFO", ON_ONE_CONNECTION, "INFO", NULL},
@@ -340,24 +364,38 @@ void drill_calls(const struct side *side)
          "SENTINEL REMOVE extra"},
         {"RESET", ON_ONE_CONNECTION, "SENTINEL RESET spare", NULL},
     };
-    struct stage stage = {side, cluster, .crashes = 0};
+    *stage = (struct stage){side, cluster, .crashes = 0};
+    memcpy(stage->calls, calls, sizeof calls);
     for (int i = 0; i < cluster->sentinels; i++) {
         node_configure(cluster->sentinel[i], "sentinel monitor spare %s %d 2", spare->address,
                        spare->port);
-        stage.metrics_port[i] = port_reserve();
-        if (!side->stock)
-            node_configure(cluster->sentinel[i], "metrics-port %d", stage.metrics_port[i]);
+        stage->metrics_port[i] = port_reserve();
+        if (!(stock & 1U << (unsigned)i))
+            node_configure(cluster->sentinel[i], "metrics-port %d", stage->metrics_port[i]);
     }
     introduce_members(cluster);
     cluster_start(cluster);
+}
 
-    for (int i = 0; i < COUNT_OF(calls); i++)
-        if (!side->stock || !is_ours_alone(&calls[i]))
-            time_call(&stage, &calls[i]);
+/* One group has a sentinel of each kind, so the run on ours gives both figures. */
+void drill_single(const struct side *side)
+{
+    struct stage stage;
+    if (side->stock)
+        return;
+    set_stage(&stage, side, 1U << (unsigned)STOCK_INDEX);
+    for (int i = 0; i < CALLS; i++)
+        time_call(&stage, &stage.calls[i]);
+}
+
+void drill_calls(const struct side *side)
+{
+    struct stage stage;
+    set_stage(&stage, side, STOCK_OF(side));
     time_loading(&stage);
 
     struct samples calm = {0};
-    demote_bystanders(cluster, TRIALS_MAX * (COUNT_OF(calls) + 2));
+    demote_bystanders(stage.cluster, TRIALS_MAX * (CALLS + 2));
     sleep_ms(2 * HELLO_PERIOD_MS); /* for the restarts to be over */
     time_outages(&stage, NULL, stage.calm);
     for (int trial = 0; trial < trials(&stage); trial++)
@@ -368,11 +406,11 @@ void drill_calls(const struct side *side)
         return;
     time_broadcasts(&stage);
     /* Stock's failovers vary by whole seconds, which would hide any delay. */
-    for (int i = 0; i < COUNT_OF(calls) && !side->stock; i++) {
+    for (int i = 0; i < CALLS && !side->stock; i++) {
         struct figure outages[TRIALS_MAX] = {0};
-        time_outages(&stage, &calls[i], outages);
+        time_outages(&stage, &stage.calls[i], outages);
         /* A failover that was given up leaves the cluster unfit for the next flood. */
-        if (!report_delay(&stage, textf("a flood of %s", calls[i].label), outages))
+        if (!report_delay(&stage, textf("a flood of %s", stage.calls[i].label), outages))
             break;
     }
 }
