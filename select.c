@@ -64,10 +64,11 @@ enum holding select_holding(const struct node *n)
 
     if (same_id(info->replid, ids[0]))
         return HOLDS_CURRENT;
-    if (same_id(info->replid, ids[1]))
-        return HOLDS_ANCESTOR;
+    /* We may have learned the ids out of order, so what a server says it continues comes first. */
     if (same_id(info->replid2, ids[0]))
         return fed || !overtaken(n) ? HOLDS_SUCCESSOR : HOLDS_UNPROVEN;
+    if (same_id(info->replid, ids[1]))
+        return HOLDS_ANCESTOR;
     if (same_id(info->replid2, ids[1]))
         return overtaken(n) ? HOLDS_UNPROVEN : HOLDS_ANCESTOR;
     if (follows && info->keys > 0 && !select_related(n) && renames_history(g->master))

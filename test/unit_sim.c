@@ -21,7 +21,7 @@ TEST(seeds_with_rare_orderings_keep_every_invariant)
 {
     static const int seeds[] = {14387,  25344,  69982,  146835, 252328, 51790,  196697,
                                 197653, 205545, 231235, 258328, 297521, 325685, 408681,
-                                471362, 730364, 770780, 785827, 885607};
+                                471362, 730364, 770780, 785827, 885607, 982458};
     for (size_t i = 0; i < COUNT(seeds); i++) {
         scenario_run((uint64_t)seeds[i], TRACE_NOTHING);
         ck_assert_msg(!world.failure, "%s; see make sim SEED=%d", world.detail, seeds[i]);
@@ -345,6 +345,27 @@ static void point_the_master_at_its_predecessor(struct server *r, struct os *s)
 TEST(old_data_will_do_once_the_master_has_copied_it)
 {
     play((struct setting){3, 2, PERSIST_RDB}, point_the_master_at_its_predecessor);
+}
+
+/* The sentinel that was away meets the newest master first, and only then hears of the one before.
+ */
+static void miss_a_switchover_and_half_of_the_next(struct server *r, struct os *s)
+{
+    r->set->planned = true;
+    crash_sentinel(&s[0], in_ms(700), false);
+    operator_say(&s[2].process, "SENTINEL FAILOVER m0 TO %s %d", sim_ip(2), r[2].process.port);
+    wait_ms(200);
+    operator_say(&s[2].process, "SENTINEL FAILOVER m0 TO %s %d", sim_ip(0), r[0].process.port);
+    while (!server_leads(r) && !world.failure)
+        sim_run(world.now_us + 10);
+    crash_sentinel(&s[2], in_ms(4000), false);
+    settle(SECONDS(1));
+    check_end(r->set);
+}
+
+TEST(ids_learned_out_of_order_lose_no_write)
+{
+    play((struct setting){3, 2, PERSIST_NOTHING}, miss_a_switchover_and_half_of_the_next);
 }
 
 /* Broken disks hold off the election until the only server that knew both ids has restarted. */
