@@ -424,8 +424,8 @@ static void watch(struct sentinel *s)
     /* After that many, their traffic goes out and replies come in. Each such turn costs a poll() of
      * every master, so short ones are kept for when clients want their share. */
     const bool shared = s->group_count > FEW_GROUPS && s->now_us < s->served_us + SERVING_US;
-    for (int steps = 0;
-         steps < (shared ? FEW_GROUPS / 4 : FEW_GROUPS) && first_wake_us(s) <= began_us;) {
+    const int steps_max = shared ? FEW_GROUPS / 4 : FEW_GROUPS;
+    for (int steps = 0; steps < steps_max && first_wake_us(s) <= began_us;) {
         struct group *g = s->agenda[0];
         const int64_t until_us = yields_until_us(g);
         if (until_us > s->now_us) {

@@ -216,16 +216,17 @@ static bool write_some(struct socket *s)
 }
 
 /* The sockets stay queued, so net_wait() sees to the rest, and to any failure. */
-void net_flush(struct net *net)
+static void write_ahead(const struct queue *queue, size_t count)
 {
-    struct socket *s;
-    for (s = net->urgent.first; s != NULL; s = s->next_queued)
+    for (struct socket *s = queue->first; s != NULL && count > 0; s = s->next_queued, count--)
         if (!s->closed && !s->connecting)
             write_some(s);
-    s = net->leisurely.first;
-    for (int i = 0; s != NULL && i < IDLE_WRITES_PER_TURN; s = s->next_queued, i++)
-        if (!s->closed)
-            write_some(s);
+}
+
+void net_flush(struct net *net)
+{
+    write_ahead(&net->urgent, SIZE_MAX);
+    write_ahead(&net->leisurely, IDLE_WRITES_PER_TURN);
 }
 
 static void write_out(struct socket *s)

@@ -410,14 +410,16 @@ static int log_work(struct os_job *job)
 static void start_logging(struct os *os)
 {
     struct os_job *job = job_new(os, log_work, NULL, NULL, NULL);
-    const struct brief loss =
-        brief("the log was blocked: %lld lines were dropped", (long long)os->dropped);
+
     job->content = os->log;
     os->log = (struct buf){0};
     os->logging = true;
     job_start(job);
-    if (os->dropped > 0)
-        os_log(os, LOG_LEVEL_WARNING, str_of(loss.text));
+    if (os->dropped == 0)
+        return;
+    const struct brief loss =
+        brief("the log was blocked: %lld lines were dropped", (long long)os->dropped);
+    os_log(os, LOG_LEVEL_WARNING, str_of(loss.text));
     os->dropped = 0;
 }
 

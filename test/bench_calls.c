@@ -370,7 +370,7 @@ static void set_stage(struct stage *stage, const struct side *side, unsigned sto
         node_configure(cluster->sentinel[i], "sentinel monitor spare %s %d 2", spare->address,
                        spare->port);
         stage->metrics_port[i] = port_reserve();
-        if (!(stock & 1U << (unsigned)i))
+        if (cluster->sentinel[i]->kind == NODE_OURS)
             node_configure(cluster->sentinel[i], "metrics-port %d", stage->metrics_port[i]);
     }
     introduce_members(cluster);

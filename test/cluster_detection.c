@@ -143,14 +143,6 @@ TEST(a_master_that_refuses_our_password_is_reported_and_not_replaced)
     ck_assert_int_eq(times_logged(c, "-secret"), 0);
 }
 
-static int64_t times_rejected(const struct node *server, const char *command)
-{
-    const char *line =
-        info_field(must(server, "INFO commandstats")->text, textf("cmdstat_%s", command));
-    const char *count = strstr(line, "rejected_calls=");
-    return count ? text_number(count + strlen("rejected_calls=")) : 0;
-}
-
 /* It lacks RESP3, or was dialled after the password changed. */
 TEST_EACH(a_subscribed_link_that_is_refused_carries_no_ping, 2)
 {
@@ -164,8 +156,8 @@ TEST_EACH(a_subscribed_link_that_is_refused_carries_no_ping, 2)
         master->password = "second-secret";
         AWAIT(must(master, "CLIENT KILL TYPE pubsub")->integer == 1);
     }
-    AWAIT(times_rejected(master, "publish") >= 3);
-    ck_assert_int_eq(times_rejected(master, "ping") + times_rejected(master, "role"), 0);
+    AWAIT(commands_rejected(master, "publish") >= 3);
+    ck_assert_int_eq(commands_rejected(master, "ping") + commands_rejected(master, "role"), 0);
     ck_assert_str_eq(master_field(c->sentinel[0], MASTER, "flags"), "master");
 }
 

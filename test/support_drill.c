@@ -159,14 +159,27 @@ bool has_key(const struct node *server, const char *key)
     return ask(server, "EXISTS %s", key)->integer == 1;
 }
 
+/* The number after `name` in a line of INFO commandstats, or 0. */
+static int64_t stat_in(const char *line, const char *name)
+{
+    const char *found = strstr(line, name);
+    return found ? text_number(found + strlen(name)) : 0;
+}
+
+static const char *command_stats(const struct node *server, const char *command)
+{
+    return info_field(must(server, "INFO commandstats")->text, textf("cmdstat_%s", command));
+}
+
 static int64_t commands_obeyed(const struct node *server, const char *command)
 {
-    const char *stats = must(server, "INFO commandstats")->text;
-    const char *line = info_field(stats, textf("cmdstat_%s", command));
-    const char *failed = strstr(line, "failed_calls=");
-    if (!failed)
-        return 0;
-    return text_number(line + strlen("calls=")) - text_number(failed + strlen("failed_calls="));
+    const char *line = command_stats(server, command);
+    return stat_in(line, "calls=") - stat_in(line, "failed_calls=");
+}
+
+int64_t commands_rejected(const struct node *server, const char *command)
+{
+    return stat_in(command_stats(server, command), "rejected_calls=");
 }
 
 int64_t role_changes(const struct node *server)

@@ -63,6 +63,8 @@ const char *address_words(const struct node *node);
 void replicate_key(const struct cluster *c, const struct node *master, const char *key);
 bool has_key(const struct node *server, const char *key);
 int64_t role_changes(const struct node *server);
+/* How often the server has turned that command away without running it. */
+int64_t commands_rejected(const struct node *server, const char *command);
 /* Breaks a replica's link to any master, while it goes on answering sentinels; and mends it. */
 void replica_detach(const struct node *replica);
 void replica_attach(const struct node *replica);
