@@ -191,10 +191,12 @@ static void add_node(struct series *r, const struct node *n, const char *name)
     const struct group *g = n->group;
     const bool master = n == g->master;
     const bool acts_master = n->info.role == ROLE_UNKNOWN ? master : n->info.role == ROLE_MASTER;
+    /* Peers take a master's run id for our word that we have accepted that process. */
+    const char *run_id = master && n->info.role != ROLE_UNKNOWN ? n->run_id : n->info.run_id;
     add_instance(r, &(struct instance){
                         .kind = master ? "master" : "slave",
                         .name = name,
-                        .run_id = n->info.run_id,
+                        .run_id = run_id,
                         .group = g,
                         .address = &n->address,
                         .link = &n->commands,

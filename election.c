@@ -251,7 +251,8 @@ enum consent election_consent(struct group *g, int64_t since_us)
     since_us = most(since_us, s->now_us - ANSWER_LIFE_US);
     EACH (m, g->members) {
         const struct view *view = &m->view;
-        const bool consents = peer_fresh(m, view->asked_us, since_us) && view->agrees &&
+        const bool accepts = m->peer->stock || same_id(view->run_id, g->master->run_id);
+        const bool consents = peer_fresh(m, view->asked_us, since_us) && view->agrees && accepts &&
                               view->epoch <= g->config_epoch && !view->suspects;
         peer_ask(m, since_us, consents ? ANSWER_LIFE_US / 2 : period_us);
         consenting += consents;

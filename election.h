@@ -52,8 +52,9 @@ enum mandate election_mandate(struct group *g, int64_t since_us);
 
 enum consent { CONSENT_NONE, CONSENT_MAJORITY, CONSENT_ALL };
 
-/* How many have said, at or after `since_us` and lately, that they know no later master, do not
- * doubt ours and are not failing over. Asks for what is missing. */
+/* How many have said, at or after `since_us` and lately, that they know no later master, have
+ * accepted our master's process, do not doubt it and are not failing over. Stock accepts any
+ * process. Asks for what is missing. */
 enum consent election_consent(struct group *g, int64_t since_us);
 
 #endif

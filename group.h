@@ -95,7 +95,7 @@ struct view {
     bool suspects;    /* it flags its master as down, or is waiting in vain and soon may */
     enum phase phase;
     int64_t epoch, down_after_ms, quorum;
-    char run_id[ID_SIZE]; /* of its master */
+    char run_id[ID_SIZE]; /* the process that it has accepted as master */
 };
 
 struct member {
@@ -221,8 +221,8 @@ struct group {
 
     struct plan plan;
     struct attempt attempt;
-    int64_t repointing_us; /* since when we, as leader, are repointing replicas; or 0 */
-    bool repointing_unvoted;
+    int64_t repointing_us;   /* since when we, as leader, are repointing replicas; or 0 */
+    bool repointing_unvoted; /* on the operator's word, which ends with the promoted process */
     struct fence fence;
     struct outcome outcome;
 };

@@ -597,6 +597,18 @@ static void ping(struct node *n)
         monitor_say_hello(n);
 }
 
+/* Whether a member that has not followed us still takes this process for the master. It may need to
+ * hear us there before it trusts our word; see follow() in peer.c. */
+static bool holds_back_member(const struct node *n)
+{
+    const struct member *m;
+    EACH (m, n->group->members)
+        if (m->view.epoch < n->group->config_epoch && same_id(m->view.run_id, n->info.run_id) &&
+            peer_fresh(m, m->view.asked_us, n->group->switched_us + RETRY_US))
+            return true;
+    return false;
+}
+
 static void step_hellos(struct node *n)
 {
     const struct group *g = n->group;
@@ -605,7 +617,8 @@ static void step_hellos(struct node *n)
     /* An address can pass to a group of the same name, whose sentinels must not take us for peers.
      * Until we have seen any of the group's data, the configured master is all that we go by. */
     const bool first = n == g->master && n->run_id[0] == '\0' && g->history.ids[0][0] == '\0';
-    const bool ours = first || select_related(n) || select_upstream(n) == g->master;
+    const bool ours =
+        first || select_related(n) || select_upstream(n) == g->master || holds_back_member(n);
     if (!ours || s->now_us > most(n->hello_heard_us, s->resumed_us) + 3 * period_us + RETRY_US)
         link_close(&n->hellos);
     if (n->hellos.conn != NULL || (ours && link_vouches(&n->commands, n->info_asked_us)))
@@ -708,6 +721,7 @@ static enum fitness judge_master(struct group *g)
         /* A peer may know that the master has moved, and this is somebody else. */
         if (!sampled || (m->run_id[0] != '\0' && !peer_ask_all(g, since_us)))
             return FIT_UNPROVEN;
+        g->repointing_unvoted = false;
     }
     accept_master(g, !known && !select_related(m) && !is_aof_member(m));
     return FIT_SOUND;

@@ -397,7 +397,8 @@ static void on_address(void *owner, struct reply *reply)
     if (m->view.epoch > g->config_epoch && election_see_epoch(g->sentinel, m->view.epoch))
         follow(m, host, (uint16_t)port);
     const char *run_id = g->master->info.run_id;
-    m->view.agrees = node_find(g, host, port) == g->master || same_id(m->view.run_id, run_id);
+    m->view.agrees = node_find(g, host, port) == g->master || same_id(m->view.run_id, run_id) ||
+                     same_id(m->view.run_id, g->master->run_id);
     g->history.unshared &= !same_id(m->view.run_id, run_id);
     m->view.disputes = m->view.watches && !m->view.agrees && m->view.epoch == g->config_epoch &&
                        m->view.phase == PHASE_IDLE;

@@ -140,7 +140,8 @@ static void put_in_role(struct node *n)
         ready &= master || m->view.phase != PHASE_REPOINTING || !m->peer->verified;
     const bool doubtful = !leading && (rogue(n) || (upstream != NULL && rogue(upstream)));
     const bool backed =
-        consent == CONSENT_ALL || (leading && g->repointing_unvoted) ||
+        consent == CONSENT_ALL ||
+        (leading && g->repointing_unvoted && peer_ask_all(g, sample_us)) ||
         (consent == CONSENT_MAJORITY && (!doubtful || due(s, n->stray_us + UNVOTED_US)));
     if (!ready || !backed)
         return;

@@ -53,6 +53,13 @@ static bool renames_history(const struct node *m)
                         : is_aof_member(m);
 }
 
+/* Whether it branched off from such a master, under the id that the master last showed. */
+static bool continues_renamed(const struct node *n)
+{
+    const struct node *m = n->group->master;
+    return same_id(n->info.replid2, m->info.replid) && renames_history(m);
+}
+
 enum holding select_holding(const struct node *n)
 {
     const struct group *g = n->group;
@@ -65,7 +72,7 @@ enum holding select_holding(const struct node *n)
     if (same_id(info->replid, ids[0]))
         return HOLDS_CURRENT;
     /* We may have learned the ids out of order, so what a server says it continues comes first. */
-    if (same_id(info->replid2, ids[0]))
+    if (same_id(info->replid2, ids[0]) || continues_renamed(n))
         return fed || !overtaken(n) ? HOLDS_SUCCESSOR : HOLDS_UNPROVEN;
     if (same_id(info->replid, ids[1]))
         return HOLDS_ANCESTOR;
@@ -85,7 +92,7 @@ bool select_related(const struct node *n)
         if (same_id(n->info.replid, id) || same_id(n->info.replid2, id))
             return true;
     }
-    return false;
+    return continues_renamed(n);
 }
 
 bool select_stranger(const struct node *n)
@@ -140,6 +147,13 @@ static bool has_more(const struct node *n, const struct info *master)
         return false;
     if (same_id(n->info.replid, master->replid2))
         return n->info.offset >= master->fork_offset;
+    /* On a branch that was never announced, only the shared part counts. A tie goes to the branch,
+     * if it can take over. */
+    if (holding == HOLDS_SUCCESSOR && same_id(n->info.replid2, master->replid2) &&
+        select_upstream(n) != n->group->master)
+        return n->info.fork_offset == master->fork_offset
+                   ? n->info.priority > 0
+                   : n->info.fork_offset > master->fork_offset;
     return holding != HOLDS_ANCESTOR || !same_id(master->replid2, n->group->history.ids[0]);
 }
 

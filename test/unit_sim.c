@@ -19,9 +19,9 @@ TEST_EACH(fixed_seeds_keep_every_invariant, BATCHES)
 /* Orderings that come up once in a hundred thousand seeds. */
 TEST(seeds_with_rare_orderings_keep_every_invariant)
 {
-    static const int seeds[] = {14387,  25344,  69982,  146835, 252328, 51790,  196697,
-                                197653, 205545, 231235, 258328, 297521, 325685, 408681,
-                                471362, 730364, 770780, 785827, 885607, 982458};
+    static const int seeds[] = {14387,  25344,  69982,  146835, 252328, 51790,  196697, 197653,
+                                205545, 231235, 258328, 297521, 325685, 408681, 471362, 730364,
+                                770780, 785827, 885607, 982458, 442178, 527734, 852954, 989558};
     for (size_t i = 0; i < COUNT(seeds); i++) {
         scenario_run((uint64_t)seeds[i], TRACE_NOTHING);
         ck_assert_msg(!world.failure, "%s; see make sim SEED=%d", world.detail, seeds[i]);
@@ -394,6 +394,159 @@ static void swap_by_hand_and_restart_the_new_master(struct server *r, struct os 
 TEST(a_full_copy_of_the_history_under_a_new_id_outranks_an_old_snapshot)
 {
     play((struct setting){3, 2, PERSIST_RDB}, swap_by_hand_and_restart_the_new_master);
+}
+
+/* Only the leader knows of the promotion. By the time it can tell, its choice has restarted from an
+ * old snapshot, and the rest have carried on under an id that it never saw. */
+static void lose_the_promoted_behind_a_frozen_leader(struct server *r, struct os *s, bool voted)
+{
+    world.latency_us = sim_spread(100, MS(20));
+    r[1].persistence = PERSIST_RDB;
+    r[1].priority = 50;
+    r->set->planned = true;
+    operator_say(&r[1].process, "SAVE");
+    wait_ms(500);
+    crash_server(&r[0], in_ms(1400), false);
+    wait_ms(900);
+    if (!voted)
+        operator_say(&s[1].process, "SENTINEL FAILOVER m0");
+    while (r->set->master == r && !world.failure)
+        sim_run(world.now_us + 10);
+    for (int i = 0; i < world.sentinel_count; i++)
+        if (r->set->conduct[i].named != r)
+            sentinel_freeze(&s[i], in_ms(sim_between(2000, 2300)));
+    crash_server(r->set->master, in_ms(1000), false);
+    wait_ms(5000);
+}
+
+static void lose_the_operators_choice(struct server *r, struct os *s)
+{
+    lose_the_promoted_behind_a_frozen_leader(r, s, false);
+}
+
+TEST(the_operators_word_does_not_cover_a_master_that_has_restarted)
+{
+    play((struct setting){3, 2, PERSIST_AOF}, lose_the_operators_choice);
+}
+
+static void lose_the_voters_choice(struct server *r, struct os *s)
+{
+    lose_the_promoted_behind_a_frozen_leader(r, s, true);
+}
+
+TEST(a_peer_that_has_yet_to_judge_a_restarted_master_gives_no_consent)
+{
+    play((struct setting){3, 2, PERSIST_AOF}, lose_the_voters_choice);
+}
+
+static void replace_the_operators_choice_behind_its_back(struct server *r, struct os *s)
+{
+    r[1].priority = 50;
+    r->set->planned = true;
+    crash_server(&r[0], NEVER, false);
+    wait_ms(500);
+    operator_say(&s[1].process, "SENTINEL FAILOVER m0");
+    while (r->set->master == r && !world.failure)
+        sim_run(world.now_us + 10);
+    sentinel_freeze(&s[1], in_ms(8000));
+    freeze_server(&r[1], in_ms(7900));
+    wait_ms(7800);
+    ck_assert_ptr_eq(r->set->master, &r[2]);
+    sentinel_freeze(&s[0], in_ms(220));
+    sentinel_freeze(&s[2], in_ms(220));
+    for (int ms = 0; ms < 500; ms++) {
+        wait_ms(1);
+        ck_assert(server_leads(&r[2]));
+    }
+}
+
+TEST(a_leader_without_votes_hears_its_peers_before_it_repoints)
+{
+    play((struct setting){3, 2, PERSIST_AOF}, replace_the_operators_choice_behind_its_back);
+}
+
+/* The frozen replica keeps the sentinels from accepting the restarted master. */
+static void promote_the_copy_of_an_unproven_master(struct server *r, struct os *s)
+{
+    (void)s;
+    r[1].persistence = PERSIST_NOTHING;
+    r[0].sync_us = MS(1);
+    freeze_server(&r[2], in_ms(2500));
+    crash_server(&r[0], in_ms(5), false);
+    wait_ms(10);
+    while (r[1].state != UPSTREAM_UP)
+        wait_ms(1);
+    wait_ms(600);
+    const int data = r[1].now.data;
+    crash_server(&r[0], NEVER, false);
+    repoint_by_hand(&r[1], NULL);
+    settle(0);
+    ck_assert(data_includes(r->set->master->now.data, data));
+}
+
+TEST(a_promoted_copy_of_a_master_that_was_never_accepted_is_no_stranger)
+{
+    play((struct setting){3, 2, PERSIST_AOF}, promote_the_copy_of_an_unproven_master);
+}
+
+/* The others forget both the sentinel and the replica beside it, and accept the empty master. */
+static void promote_what_a_reset_made_the_others_forget(struct server *r, struct os *s)
+{
+    world.reset = true;
+    for (int i = 0; i < world.sentinel_count; i++)
+        operator_say(&s[i].process, "SENTINEL RESET *");
+    wait_ms(10);
+    isolate(1U << 1, in_ms(13000));
+    s[0].disk_broken_us = in_ms(5000);
+    crash_server(&r[0], in_ms(5), false);
+    wait_ms(10000);
+    ck_assert_ptr_null(member_find(sentinel_group(s, r->set), str_of(s[1].id)));
+    r->set->planned = true;
+    operator_say(&s[1].process, "SENTINEL FAILOVER m0");
+    wait_ms(100);
+    ck_assert_ptr_eq(r->set->master, &r[1]);
+}
+
+TEST(a_sentinel_that_was_forgotten_can_lead_the_others_to_a_server_that_was_too)
+{
+    play((struct setting){3, 2, PERSIST_NOTHING}, promote_what_a_reset_made_the_others_forget);
+}
+
+/* A replica is promoted by hand, and the master then crashes with all its writes in a snapshot. */
+static void branch_off_before_a_snapshot(struct server *r, struct os *s, bool promotable)
+{
+    crash_server(&r[2], NEVER, false);
+    r[1].priority = promotable ? 100 : 0;
+    for (int i = 0; i < world.sentinel_count; i++)
+        sentinel_freeze(&s[i], in_ms(300));
+    wait_ms(20);
+    repoint_by_hand(&r[1], NULL);
+    wait_ms(promotable ? 100 : sim_below(100));
+    if (!promotable)
+        repoint_by_hand(&r[1], &r[1]);
+    server_write(&r[0]);
+    operator_say(&r->process, "SAVE");
+    wait_ms(30);
+    crash_server(&r[0], in_ms(50), false);
+    wait_ms(3000);
+    ck_assert_ptr_eq(r->set->master, r);
+    ck_assert(group_sound(sentinel_group(s, r->set)));
+}
+
+static void branch_off_as_a_master(struct server *r, struct os *s)
+{
+    branch_off_before_a_snapshot(r, s, true);
+}
+
+static void branch_off_with_priority_0(struct server *r, struct os *s)
+{
+    branch_off_before_a_snapshot(r, s, false);
+}
+
+TEST_EACH(a_restarted_master_lacks_nothing_of_a_replica_that_branched_off_earlier, 2)
+{
+    play((struct setting){3, 2, PERSIST_RDB},
+         _i == 0 ? branch_off_as_a_master : branch_off_with_priority_0);
 }
 
 static void lose_a_master_that_may_not_return_as_one(struct server *r, struct os *s)
