@@ -286,12 +286,12 @@ static void explain(const struct group *g, const struct node *chosen)
 static void select_target(struct group *g)
 {
     struct attempt *a = &g->attempt;
-    if (a->cause == CAUSE_DISPUTE) {
+    if (!sample_all(g, a->stood_us))
+        return;
+    if (a->cause == CAUSE_DISPUTE && master_at_hand(g) && g->proven_us >= a->stood_us) {
         group_switch(g, g->master, a->epoch, true);
         return;
     }
-    if (!sample_all(g, a->stood_us))
-        return;
     const bool switchover = a->cause == CAUSE_PLANNED && master_at_hand(g);
     const struct choice choice = choose(g, a->stood_us);
     struct node *target = switchover ? choice.preferred : choice.fullest;
@@ -436,6 +436,7 @@ static void await_promotion(struct group *g)
         os_crash(s->os);
     event_node(g->master, LOG_LEVEL_WARNING, "+failover-state-reconf-slaves", NULL);
     group_switch(g, a.target, a.epoch, true);
+    monitor_accept(g, false);
     g->repointing_us = s->now_us;
     g->repointing_unvoted = a.unvoted;
     if (a.heir != NULL)

@@ -112,6 +112,7 @@ struct member {
     int64_t sent_us, answered_us; /* our last question, and the end of its last answer */
     struct view view, draft;
     int64_t phase_us;
+    int64_t behind_us;  /* the first view in a row that had an older epoch than ours, or 0 */
     int64_t opinion_us; /* when we asked for `says_down` and the vote */
     bool says_down, backs_us;
     char voted_for[ID_SIZE];

@@ -166,7 +166,7 @@ void monitor_send(struct node *n, struct link *l, reply_handler *handler, const 
     link_send(l, handler != NULL ? handler : monitor_note, n, renamed);
 }
 
-static struct node *discover(struct group *g, struct str host, uint16_t port)
+struct node *monitor_discover(struct group *g, struct str host, uint16_t port)
 {
     char ip[IP_SIZE];
     struct node *n = node_find(g, host, port);
@@ -194,7 +194,7 @@ static void on_listed(void *owner, struct str host, uint16_t port, int64_t offse
     struct listing *listing = owner;
     struct node *n = listing->node;
     const bool trusted = n->run_id[0] == '\0' || same_id(n->run_id, listing->info.run_id);
-    struct node *replica = n == n->group->master && trusted ? discover(n->group, host, port)
+    struct node *replica = n == n->group->master && trusted ? monitor_discover(n->group, host, port)
                                                             : node_find(n->group, host, port);
     n->foreign_replicas |= replica == NULL;
     if (replica != NULL && n == n->group->master) {
@@ -261,7 +261,7 @@ static void learn_from_replica(struct node *n)
     const struct str host = str_of(n->info.master_host);
     if (n == g->master && up_to_date && upstream == NULL && str_is_host(host) &&
         n->info.master_port > 0)
-        discover(g, host, (uint16_t)n->info.master_port);
+        monitor_discover(g, host, (uint16_t)n->info.master_port);
 }
 
 /* One run id is one node: the master's address stands for it, or else the first that answers. */
@@ -597,28 +597,18 @@ static void ping(struct node *n)
         monitor_say_hello(n);
 }
 
-/* Whether a member that has not followed us still takes this process for the master. It may need to
- * hear us there before it trusts our word; see follow() in peer.c. */
-static bool holds_back_member(const struct node *n)
-{
-    const struct member *m;
-    EACH (m, n->group->members)
-        if (m->view.epoch < n->group->config_epoch && same_id(m->view.run_id, n->info.run_id) &&
-            peer_fresh(m, m->view.asked_us, n->group->switched_us + RETRY_US))
-            return true;
-    return false;
-}
-
 static void step_hellos(struct node *n)
 {
     const struct group *g = n->group;
     struct sentinel *s = g->sentinel;
+    const struct member *m;
     const int64_t period_us = MS(s->tuning.hello_ms);
     /* An address can pass to a group of the same name, whose sentinels must not take us for peers.
      * Until we have seen any of the group's data, the configured master is all that we go by. */
     const bool first = n == g->master && n->run_id[0] == '\0' && g->history.ids[0][0] == '\0';
-    const bool ours =
-        first || select_related(n) || select_upstream(n) == g->master || holds_back_member(n);
+    bool ours = first || select_related(n) || select_upstream(n) == g->master;
+    EACH (m, g->members)
+        ours |= peer_holds_out(m) && same_id(m->view.run_id, n->info.run_id);
     if (!ours || s->now_us > most(n->hello_heard_us, s->resumed_us) + 3 * period_us + RETRY_US)
         link_close(&n->hellos);
     if (n->hellos.conn != NULL || (ours && link_vouches(&n->commands, n->info_asked_us)))
@@ -660,9 +650,7 @@ static void step_node(struct node *n)
         monitor_probe_rights(n);
 }
 
-/* Takes the master's data as the group's history. If `afresh`, the old history has ended, and
- * whoever returns with it holds something that we must not overwrite. */
-static void accept_master(struct group *g, bool afresh)
+void monitor_accept(struct group *g, bool afresh)
 {
     struct node *m = g->master, *n;
     struct history *h = &g->history;
@@ -723,7 +711,7 @@ static enum fitness judge_master(struct group *g)
             return FIT_UNPROVEN;
         g->repointing_unvoted = false;
     }
-    accept_master(g, !known && !select_related(m) && !is_aof_member(m));
+    monitor_accept(g, !known && !select_related(m) && !is_aof_member(m));
     return FIT_SOUND;
 }
 

@@ -258,6 +258,12 @@ bool peer_fresh(const struct member *m, int64_t asked_us, int64_t since_us)
            asked_us >= most(since_us, most(g->switched_us, g->sentinel->resumed_us));
 }
 
+bool peer_holds_out(const struct member *m)
+{
+    return m->behind_us != 0 && peer_fresh(m, m->behind_us, 0) && !m->view.suspects &&
+           m->view.asked_us >= m->behind_us + RETRY_US;
+}
+
 /* What we read of a peer's record of a master or a sentinel. */
 struct record {
     struct str ip, port, run_id, flags, silent_ms, state, down_after_ms, epoch, quorum;
@@ -404,6 +410,12 @@ static void on_address(void *owner, struct reply *reply)
                        m->view.phase == PHASE_IDLE;
     if (m->view.disputes && outranked(m))
         follow(m, host, (uint16_t)port);
+    if (!m->view.watches || m->view.epoch >= g->config_epoch)
+        m->behind_us = 0;
+    else if (m->behind_us == 0 || !peer_fresh(m, m->behind_us, 0))
+        m->behind_us = m->view.asked_us;
+    if (peer_holds_out(m) && m->peer->vouched)
+        monitor_discover(g, host, (uint16_t)port);
     compare_settings(m);
     group_wake(g);
 }
@@ -640,7 +652,8 @@ static void step_member(struct member *m)
         buf_free(&hello);
     }
     const int64_t period_us = MS(s->tuning.info_ms);
-    peer_ask(m, most(m->hint_us, s->now_us / period_us * period_us), NEVER);
+    peer_ask(m, most(m->hint_us, s->now_us / period_us * period_us),
+             m->behind_us != 0 ? RETRY_US : NEVER);
 }
 
 void peer_step(struct group *g)

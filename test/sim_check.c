@@ -336,8 +336,8 @@ static void check_promotion(struct os *os, struct server *v)
 
 /* consent: a server is made a replica only of the master that a majority has freshly named.
  * overwrites: never a stranger, unless Redis 6.2 makes it look like the former master whose address
- * it has; and never a server, undisturbed since the master came back with less, that has all the
- * master has and more, and could be promoted. */
+ * it has, or the master has become its copy; and never a server, undisturbed since the master came
+ * back with less, that has all the master has and more, and could be promoted. */
 static void check_repointing(struct os *os, struct server *v, const struct server *upstream)
 {
     const struct conduct *c = &v->set->conduct[os->index];
@@ -350,7 +350,8 @@ static void check_repointing(struct os *os, struct server *v, const struct serve
     const struct node *n =
         node_find(sentinel_group(os, v->set), str_of(sim_ip(v->process.host)), v->process.port);
     const bool lookalike = n->was_master && n->info.loaded_keys == 0;
-    if (v->stranger && !lookalike && v->process.running && v->started_us < world.now_us - FRESH_US)
+    const bool original = v->stranger && server_leads(v) && !upstream->stranger;
+    if (original && !lookalike && v->process.running && v->started_us < world.now_us - FRESH_US)
         sim_fail("overwrites", "%s makes the stranger %s a replica", NAME(os), NAME(v));
     if (upstream->lesser && upstream->process.running && v->now.data != upstream->now.data &&
         v->steady && data_includes(v->now.data, upstream->now.data) &&

@@ -1,11 +1,13 @@
 /* What a seed does: it picks a world, lets it settle, strikes it, and waits for it to settle again.
- * Most seeds strike once or twice, and one in two hundred many times. */
+ * Most seeds strike once or twice, and one in two hundred many times. From STORM_SEEDS on, every
+ * seed strikes several times within a few seconds. */
 #include "select.h"
 #include "sim.h"
 
 /* After the last fault ends, every recoverable set settles within this and three down-afters: TCP
  * takes 4 s to notice, a stray server is found by an INFO within 10 s, and is given 8 s more. */
 #define SETTLE_US SECONDS(25)
+#define STORM_SEEDS 1000000000
 
 static struct set *any_set(void)
 {
@@ -700,6 +702,9 @@ void scenario_run(uint64_t seed, enum trace trace)
 
     const bool nasty = sim_below(200) == 0;
     int64_t count = nasty ? sim_between(6, 25) : sim_percent(45) ? 1 : sim_spread(2, 4);
+    const bool storm = seed >= STORM_SEEDS;
+    if (storm)
+        count = sim_between(4, 8);
     while (count-- > 0 && !world.failure) {
         strike();
         if (sim_percent(10))

@@ -195,7 +195,10 @@ static void load_image(struct server *v, struct image image)
         COVER("full resynchronisations");
     check_overwrite(v, sim_server_at(v->upstream.port), image.data);
     drop_replicas(v);
-    v->stranger |= sim_server_at(v->upstream.port)->stranger && !v->set->master->stranger;
+    v->stranger =
+        sim_server_at(v->upstream.port)->stranger && (v->stranger || !v->set->master->stranger);
+    for (struct server *copy = v->set->servers; copy < v->set->servers + v->set->size; copy++)
+        copy->steady &= copy->synced_with != v || data_includes(image.data, copy->now.data);
     v->now = image;
     v->loaded_keys = image.data != 0;
     v->replid2 = 0;

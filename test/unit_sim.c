@@ -212,6 +212,27 @@ TEST(two_masters_of_one_epoch_become_one_after_a_tie)
     play((struct setting){4, 3, PERSIST_AOF}, force_on_both_sides);
 }
 
+static void freeze_the_master_of_a_dispute(struct server *r, struct os *s)
+{
+    world.latency_us = MS(2);
+    force_on_both_sides(r, s);
+    const struct group *g = sentinel_group(&s[2], r->set);
+    for (const int64_t end_us = in_ms(6000); g->attempt.cause != CAUSE_DISPUTE;
+         sim_run(world.now_us + 20))
+        if (world.now_us > end_us || world.failure)
+            return;
+    struct server *master = sim_server_at(g->master->address.port);
+    const int64_t epoch = g->attempt.epoch;
+    freeze_server(master, in_ms(600));
+    wait_ms(500);
+    ck_assert(r->set->master_epoch != epoch || r->set->master != master);
+}
+
+TEST(a_dispute_is_not_settled_for_a_master_that_has_stopped_answering)
+{
+    play((struct setting){3, 2, PERSIST_AOF}, freeze_the_master_of_a_dispute);
+}
+
 static void restart_empty_behind_a_cut(struct server *r, struct os *s)
 {
     isolate(1U << 0, in_ms(5000));
@@ -465,6 +486,24 @@ TEST(a_leader_without_votes_hears_its_peers_before_it_repoints)
     play((struct setting){3, 2, PERSIST_AOF}, replace_the_operators_choice_behind_its_back);
 }
 
+static void snapshot_and_crash_at_the_promotion(struct server *r, struct os *s)
+{
+    world.latency_us = MS(2);
+    r->set->planned = true;
+    operator_say(&s[1].process, "SENTINEL FAILOVER m0 TO %s %d", sim_ip(2), r[2].process.port);
+    while (r->set->master == r && !world.failure)
+        sim_run(world.now_us + 10);
+    r[2].saved = r[2].now;
+    crash_server(&r[2], in_ms(3000), false);
+    settle(0);
+    ck_assert(!server_leads(&r[2]));
+}
+
+TEST(a_leader_remembers_the_id_that_it_saw_at_the_promotion)
+{
+    play((struct setting){3, 2, PERSIST_RDB}, snapshot_and_crash_at_the_promotion);
+}
+
 /* The frozen replica keeps the sentinels from accepting the restarted master. */
 static void promote_the_copy_of_an_unproven_master(struct server *r, struct os *s)
 {
@@ -510,6 +549,28 @@ static void promote_what_a_reset_made_the_others_forget(struct server *r, struct
 TEST(a_sentinel_that_was_forgotten_can_lead_the_others_to_a_server_that_was_too)
 {
     play((struct setting){3, 2, PERSIST_NOTHING}, promote_what_a_reset_made_the_others_forget);
+}
+
+/* Each side forgets the other's master, and the majority also forgets the leader. */
+static void reset_both_sides_of_a_promotion(struct server *r, struct os *s)
+{
+    world.reset = r->set->planned = true;
+    isolate(1U << 1, in_ms(13000));
+    wait_ms(3000);
+    operator_say(&s[1].process, "SENTINEL FAILOVER m0 FORCE");
+    wait_ms(1000);
+    ck_assert_ptr_eq(r->set->master, &r[1]);
+    process_reset(&r->process, 100);
+    wait_ms(100);
+    for (int i = 0; i < world.sentinel_count; i++)
+        operator_say(&s[i].process, "SENTINEL RESET *");
+    wait_ms(8000);
+    ck_assert_ptr_null(sentinel_group(&s[1], r->set)->nodes->next);
+}
+
+TEST(sentinels_that_have_forgotten_each_others_masters_come_to_agree)
+{
+    play((struct setting){3, 2, PERSIST_AOF}, reset_both_sides_of_a_promotion);
 }
 
 /* A replica is promoted by hand, and the master then crashes with all its writes in a snapshot. */
