@@ -60,25 +60,68 @@ static bool continues_renamed(const struct node *n)
     return same_id(n->info.replid2, m->info.replid) && renames_history(m);
 }
 
+/* Whether it has data that its ids do not tie to the history. */
+static bool unaccounted(const struct node *n)
+{
+    return n->info.keys > 0 && !select_related(n);
+}
+
+/* Ids cannot compare the two, so only the loss of most keys tells against `info`. */
+static bool dwarfs(const struct node *n, const struct info *info)
+{
+    return info->keys < n->info.keys / 2;
+}
+
+/* Whether a replica of the master, with ids that we never saw, has the history under a new name.
+ * A promotion also renames it; offsets then carry on, whereas after a restart they begin at 0. */
+static bool copies_renamed(const struct node *n)
+{
+    const struct group *g = n->group;
+    const struct node *other;
+    EACH (other, g->nodes)
+        if (reachable(other) && same_id(other->info.replid, g->history.ids[0]) &&
+            dwarfs(other, &n->info))
+            return false;
+    const bool promoted_unseen = g->master->info_asked_us < g->switched_us &&
+                                 g->history.offset > 0 && n->info.offset >= g->history.offset;
+    return unaccounted(n) && (renames_history(g->master) || promoted_unseen);
+}
+
+/* How many ids the history has had since this one; HISTORY_IDS if it is none of them. */
+static int64_t age(const struct group *g, const char *id)
+{
+    int64_t i = 0;
+    while (i < HISTORY_IDS && !same_id(id, g->history.ids[i]))
+        i++;
+    return i;
+}
+
+static int64_t data_age(const struct node *n)
+{
+    return least(age(n->group, n->info.replid), age(n->group, n->info.replid2));
+}
+
 enum holding select_holding(const struct node *n)
 {
     const struct group *g = n->group;
     const struct info *info = &n->info;
-    const char(*ids)[ID_SIZE] = g->history.ids;
     /* What a replica got from the master is the group's, even if we never saw its id. */
     const bool follows = has_connected(info) && select_upstream(n) == g->master;
     const bool fed = follows && unchanged(g->master);
+    /* Ids can change faster than a replica reconnects. Any will do if too_old() can judge it. */
+    const bool dated = has_connected(info) && !info->link_up && g->history.alive_us != 0;
+    const int64_t age_max = dated ? HISTORY_IDS - 1 : 1;
 
-    if (same_id(info->replid, ids[0]))
+    if (same_id(info->replid, g->history.ids[0]))
         return HOLDS_CURRENT;
     /* We may have learned the ids out of order, so what a server says it continues comes first. */
-    if (same_id(info->replid2, ids[0]) || continues_renamed(n))
+    if (same_id(info->replid2, g->history.ids[0]) || continues_renamed(n))
         return fed || !overtaken(n) ? HOLDS_SUCCESSOR : HOLDS_UNPROVEN;
-    if (same_id(info->replid, ids[1]))
+    if (age(g, info->replid) <= age_max)
         return HOLDS_ANCESTOR;
-    if (same_id(info->replid2, ids[1]))
+    if (age(g, info->replid2) <= age_max)
         return overtaken(n) ? HOLDS_UNPROVEN : HOLDS_ANCESTOR;
-    if (follows && info->keys > 0 && !select_related(n) && renames_history(g->master))
+    if (follows && copies_renamed(n))
         return HOLDS_SUCCESSOR;
     if ((fed && info->keys > 0) || is_aof_member(n))
         return HOLDS_UNPROVEN;
@@ -87,33 +130,32 @@ enum holding select_holding(const struct node *n)
 
 bool select_related(const struct node *n)
 {
-    for (size_t i = 0; i < HISTORY_IDS; i++) {
-        const char *id = n->group->history.ids[i];
-        if (same_id(n->info.replid, id) || same_id(n->info.replid2, id))
-            return true;
-    }
-    return continues_renamed(n);
+    return data_age(n) < HISTORY_IDS || continues_renamed(n);
+}
+
+static bool foreign_master(const struct node *n)
+{
+    const struct info *info = &n->info;
+    const bool same = same_id(n->run_id, info->run_id);
+    if (info->role != ROLE_MASTER || !unaccounted(n) || (same && n->was_master))
+        return false;
+    /* A restart can lose the ids. We then go by the address, if nothing speaks of another group: a
+     * server that counts the keys it loads from a snapshot also takes the ids from it. */
+    const bool member = (n->was_master && info->loaded_keys <= 0) || is_aof_member(n);
+    return !member || n->foreign_replicas || (info->fork_offset > 1 && !same);
 }
 
 bool select_stranger(const struct node *n)
 {
     const struct info *info = &n->info;
-    if (info->keys == 0 || select_related(n))
-        return false;
-    if (info->role == ROLE_REPLICA) {
-        const struct node *upstream = select_upstream(n);
-        const bool copies_ours = upstream != NULL && !upstream->quarantined &&
-                                 (upstream->was_master || !has_connected(info) ||
-                                  same_id(info->replid, upstream->info.replid));
-        return upstream != n->group->master && !copies_ours && !n->demoted;
-    }
-    if (same_id(n->run_id, info->run_id) && n->was_master)
-        return false;
-    /* A restart can lose the ids. We then go by the address, if nothing speaks of another group: a
-     * server that counts the keys it loads from a snapshot also takes the ids from it. */
-    const bool member = (n->was_master && info->loaded_keys <= 0) || is_aof_member(n);
-    const bool branched = info->fork_offset > 1 && !same_id(n->run_id, info->run_id);
-    return !member || n->foreign_replicas || branched;
+    if (info->role != ROLE_REPLICA || !unaccounted(n))
+        return foreign_master(n);
+    const struct node *upstream = select_upstream(n);
+    const bool copies_ours = upstream != NULL && !upstream->quarantined &&
+                             !foreign_master(upstream) &&
+                             (upstream->was_master || !has_connected(info) ||
+                              same_id(info->replid, upstream->info.replid));
+    return upstream != n->group->master && !copies_ours && !n->demoted;
 }
 
 /* When it was last known to be receiving the group's writes, or 0. */
@@ -154,7 +196,7 @@ static bool has_more(const struct node *n, const struct info *master)
         return n->info.fork_offset == master->fork_offset
                    ? n->info.priority > 0
                    : n->info.fork_offset > master->fork_offset;
-    return holding != HOLDS_ANCESTOR || !same_id(master->replid2, n->group->history.ids[0]);
+    return holding != HOLDS_ANCESTOR || data_age(n) <= age(n->group, master->replid2);
 }
 
 bool select_master_lacks(const struct group *g)
@@ -164,8 +206,7 @@ bool select_master_lacks(const struct group *g)
      * is taken at its word, unless most of the keys are gone. */
     const bool credible = is_aof_member(m) || (m->run_id[0] == '\0' && m->info.keys > 0);
     EACH (n, g->nodes)
-        if (n != m && reachable(n) && has_more(n, &m->info) &&
-            !(credible && m->info.keys >= n->info.keys / 2))
+        if (n != m && reachable(n) && has_more(n, &m->info) && (!credible || dwarfs(n, &m->info)))
             return true;
     return false;
 }
@@ -279,17 +320,21 @@ const char *select_reason(enum verdict verdict)
 static bool better(const struct node *a, const struct node *b, bool data_first)
 {
     const struct node *nodes[] = {a, b};
-    int64_t keys[2][7];
+    int64_t keys[2][9];
     for (size_t i = 0; i < 2; i++) {
         const struct info *info = &nodes[i]->info;
         const bool sound = judge_data(nodes[i]) == VERDICT_ELIGIBLE;
         const enum holding holding = select_holding(nodes[i]);
         const int64_t priority = info->role == ROLE_MASTER ? 0 : -info->priority;
+        /* A successor that no id ties to the history has it from the master itself. */
+        const int64_t ids_ago = data_age(nodes[i]) < HISTORY_IDS ? data_age(nodes[i]) : -1;
         const int64_t row[] = {sound,
                                !data_first && group_sound(a->group) && info->link_up,
                                data_first ? 0 : priority,
-                               2 * (int64_t)holding + (info->role == ROLE_MASTER && sound),
-                               holding >= HOLDS_ANCESTOR ? info->offset : info->keys > 0,
+                               holding,
+                               holding >= HOLDS_ANCESTOR ? -ids_ago : 0,
+                               info->role == ROLE_MASTER && sound,
+                               holding > HOLDS_NOTHING ? info->offset : info->keys > 0,
                                priority,
                                nodes[i] == nodes[i]->group->master};
         memcpy(keys[i], row, sizeof row);

@@ -9,7 +9,7 @@
 enum holding {
     HOLDS_NOTHING,
     HOLDS_UNPROVEN, /* a member's data by all signs, but not by its ids */
-    HOLDS_ANCESTOR, /* the history up to the last change of master */
+    HOLDS_ANCESTOR, /* the history up to an earlier change of master, or its restart */
     HOLDS_CURRENT,
     HOLDS_SUCCESSOR, /* all of it that is left, continued under an id that we have yet to accept */
 };

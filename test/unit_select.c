@@ -171,6 +171,119 @@ TEST(an_ancestor_comes_after_a_current_holder_whatever_its_offset)
     ck_assert_ptr_eq(best().fullest, current);
 }
 
+static struct node *holding(const char *replid, int64_t offset)
+{
+    struct node *n = replica(100, offset);
+    set_id(n->info.replid, replid);
+    return n;
+}
+
+TEST_EACH(a_replica_that_missed_several_ids_will_do_within_the_age_limit, 2)
+{
+    crashed_master();
+    set_id(group.history.ids[_i == 0 ? 2 : HISTORY_IDS - 1], "remote");
+    struct node *behind = holding("remote", 800), *remote = holding("remote", 900);
+    ck_assert_ptr_eq(best().fullest, remote);
+    remote->info.link_down_s = 10 * DOWN_AFTER_MS / 1000 + 3;
+    ck_assert_int_eq(verdict(remote), VERDICT_TOO_OLD);
+    ck_assert_ptr_eq(best().fullest, behind);
+    struct node *nearer = holding(ANCESTOR, 100);
+    ck_assert_ptr_eq(best().fullest, nearer);
+}
+
+TEST(a_replica_that_missed_several_ids_will_not_do_if_its_age_is_unknown)
+{
+    crashed_master();
+    set_id(group.history.ids[2], "remote");
+    struct node *remote = holding("remote", 900);
+    remote->info.master_port = 1;
+    ck_assert_int_eq(verdict(remote), VERDICT_ELIGIBLE);
+    remote->info.link_up = true;
+    ck_assert_int_eq(verdict(remote), VERDICT_NO_HISTORY);
+    remote->info.link_up = false;
+    group.history.alive_us = 0;
+    ck_assert_int_eq(verdict(remote), VERDICT_NO_HISTORY);
+}
+
+TEST(a_returning_master_lacks_an_ancestor_only_if_its_own_data_is_older)
+{
+    crashed_master();
+    set_id(group.history.ids[2], "remote");
+    set_id(group.history.ids[3], "first");
+    holding("remote", 900);
+    restarted(group.master, ROLE_MASTER, "random", true);
+    ck_assert(select_master_lacks(&group));
+    set_id(group.master->info.replid2, "first");
+    ck_assert(select_master_lacks(&group));
+    set_id(group.master->info.replid2, ANCESTOR);
+    ck_assert(!select_master_lacks(&group));
+}
+
+static void restart_master_from_aof(void)
+{
+    restarted(group.master, ROLE_MASTER, "renamed", true)->commands.open = false;
+    group.master->had_aof = group.master->info.aof = true;
+}
+
+TEST(a_copy_of_the_restarted_master_outranks_a_branch_from_before_the_restart)
+{
+    crashed_master();
+    restart_master_from_aof();
+    branched(replica(100, 900), 900);
+    struct node *copy = holding("renamed", 10);
+    ck_assert_ptr_eq(best().fullest, copy);
+}
+
+TEST(a_copy_of_a_master_that_lost_most_keys_does_not_outrank_a_current_holder)
+{
+    crashed_master();
+    restart_master_from_aof();
+    struct node *copy = holding("renamed", 10), *current = replica(100, 900);
+    current->info.keys = 100;
+    copy->info.keys = 50;
+    ck_assert_ptr_eq(best().fullest, copy);
+    copy->info.keys = 49;
+    ck_assert_ptr_eq(best().fullest, current);
+}
+
+TEST(a_full_copy_of_a_master_that_we_never_reached_counts_if_its_offset_carries_on)
+{
+    crashed_master();
+    group.master->info.role = ROLE_REPLICA;
+    group.switched_us = NOW_US;
+    group.master->info_asked_us = NOW_US - 1;
+    group.history.offset = 900;
+    struct node *left = replica(100, 900), *copy = holding("promoted", 950);
+    ck_assert_ptr_eq(best().fullest, copy);
+    copy->info.offset = 50;
+    ck_assert_ptr_eq(best().fullest, left);
+}
+
+TEST_EACH(of_replicas_whose_ids_prove_nothing_the_one_that_was_fed_most_wins, 2)
+{
+    crashed_master();
+    group.master->info.offset = 500;
+    struct node *pair[] = {holding("unseen", 900), holding("unseen", 900)};
+    restarted(pair[_i], ROLE_REPLICA, "random", true)->info.offset = 0;
+    pair[_i]->had_aof = pair[_i]->info.aof = true;
+    set_id(pair[_i]->info.run_id, "first in order");
+    ck_assert_int_eq(verdict(pair[_i]), VERDICT_ELIGIBLE);
+    ck_assert_ptr_eq(best().fullest, pair[!_i]);
+}
+
+TEST(a_copy_of_a_stranger_at_a_former_masters_address_is_a_stranger)
+{
+    crashed_master();
+    struct node *former = restarted(replica(100, 900), ROLE_MASTER, FOREIGN, true);
+    struct node *copy = holding(FOREIGN, 900);
+    former->was_master = true;
+    copy->info.master_port = former->address.port;
+    ck_assert(!select_stranger(copy));
+    former->info.loaded_keys = 1;
+    ck_assert(select_stranger(former));
+    ck_assert_int_eq(select_judge(copy, FORCED), VERDICT_STRANGER);
+}
+
 TEST_EACH(a_deposed_master_that_restarts_with_old_data_is_demoted_not_promoted, 2)
 {
     crashed_master();

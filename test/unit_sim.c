@@ -311,6 +311,32 @@ TEST(a_replica_that_copied_a_restarted_master_outranks_one_that_did_not)
     play((struct setting){3, 2, PERSIST_AOF}, crash_twice);
 }
 
+static void crash_in_a_loop(struct server *r, struct os *s)
+{
+    (void)s;
+    r[1].persistence = r[2].persistence = PERSIST_NOTHING;
+    r->sync_us = SECONDS(5);
+    const int behind = 1 + sim_below(2);
+    end_reset(r[behind].link);
+    freeze_server(&r[behind], in_ms(50));
+    server_write(&r[0]);
+    process_flush(&r[0].process);
+    wait_ms(10);
+    const int data = r[3 - behind].now.data;
+    for (int left = 2 + sim_below(4); left >= 0; left--) {
+        crash_server(&r[0], left > 0 ? in_ms(20) : NEVER, false);
+        wait_ms(150);
+    }
+    wait_ms(3000);
+    ck_assert_ptr_ne(r->set->master, r);
+    ck_assert(data_includes(r->set->master->now.data, data));
+}
+
+TEST(a_master_that_restarts_again_and_again_before_it_dies_is_replaced)
+{
+    play((struct setting){3, 2, PERSIST_AOF}, crash_in_a_loop);
+}
+
 static void return_while_sentinels_are_frozen(struct server *r, struct os *s)
 {
     world.latency_us = MS(20);
