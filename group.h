@@ -223,7 +223,7 @@ struct group {
     struct plan plan;
     struct attempt attempt;
     int64_t repointing_us;   /* since when we, as leader, are repointing replicas; or 0 */
-    bool repointing_unvoted; /* on the operator's word, which ends with the promoted process */
+    bool repointing_unvoted; /* on the operator's word, until the master restarts or is down */
     struct fence fence;
     struct outcome outcome;
 };

@@ -709,7 +709,6 @@ static enum fitness judge_master(struct group *g)
         /* A peer may know that the master has moved, and this is somebody else. */
         if (!sampled || (m->run_id[0] != '\0' && !peer_ask_all(g, since_us)))
             return FIT_UNPROVEN;
-        g->repointing_unvoted = false;
     }
     monitor_accept(g, !known && !select_related(m) && !is_aof_member(m));
     return FIT_SOUND;
@@ -835,6 +834,8 @@ void monitor_step(struct group *g)
     }
     g->sentinel->masters_down += g->master->counted_down - g->counted_down;
     g->counted_down = g->master->counted_down;
+    g->repointing_unvoted &=
+        g->master->down_us == 0 && same_id(g->master->run_id, g->master->info.run_id);
     const enum fitness before = g->fitness;
     g->fitness = judge_master(g);
     if (g->fitness == FIT_LESSER && before != FIT_LESSER)

@@ -47,10 +47,11 @@ static bool overtaken(const struct node *n)
  * a new one when it restarts from its append-only file, and again when its first replica comes. */
 static bool renames_history(const struct node *m)
 {
-    if (m->info.role != ROLE_MASTER)
-        return m->info.role == ROLE_UNKNOWN && m->had_aof;
-    return unchanged(m) ? m->info.offset == 0 && same_id(m->info.replid, m->group->history.ids[0])
-                        : is_aof_member(m);
+    if (m->info.role == ROLE_REPLICA)
+        return false;
+    if (m->info.role == ROLE_MASTER && !unchanged(m))
+        return is_aof_member(m);
+    return m->had_aof || (m->info.offset == 0 && same_id(m->info.replid, m->group->history.ids[0]));
 }
 
 /* Whether it branched off from such a master, under the id that the master last showed. */
@@ -189,13 +190,10 @@ static bool has_more(const struct node *n, const struct info *master)
         return false;
     if (same_id(n->info.replid, master->replid2))
         return n->info.offset >= master->fork_offset;
-    /* On a branch that was never announced, only the shared part counts. A tie goes to the branch,
-     * if it can take over. */
+    /* Of a branch that was never announced, only the shared part counts. */
     if (holding == HOLDS_SUCCESSOR && same_id(n->info.replid2, master->replid2) &&
         select_upstream(n) != n->group->master)
-        return n->info.fork_offset == master->fork_offset
-                   ? n->info.priority > 0
-                   : n->info.fork_offset > master->fork_offset;
+        return n->info.fork_offset >= master->fork_offset;
     return holding != HOLDS_ANCESTOR || data_age(n) <= age(n->group, master->replid2);
 }
 
@@ -203,10 +201,12 @@ bool select_master_lacks(const struct group *g)
 {
     const struct node *m = g->master, *n;
     /* Ids cannot judge one that is back from its append-only file, or that we have never seen. It
-     * is taken at its word, unless most of the keys are gone. */
+     * is taken at its word, unless most of the keys are gone; and so is any, against a replica that
+     * cannot take its place. */
     const bool credible = is_aof_member(m) || (m->run_id[0] == '\0' && m->info.keys > 0);
     EACH (n, g->nodes)
-        if (n != m && reachable(n) && has_more(n, &m->info) && (!credible || dwarfs(n, &m->info)))
+        if (n != m && reachable(n) && has_more(n, &m->info) &&
+            ((!credible && n->info.priority > 0) || dwarfs(n, &m->info)))
             return true;
     return false;
 }
@@ -219,8 +219,8 @@ static bool too_old(const struct node *n)
     int64_t alive_us = g->history.alive_us;
     EACH (other, g->nodes) {
         /* A replica can go on believing in its link for a minute after the master has gone. */
-        const bool deluded = other->info.link_up &&
-                             (g->master->commands.refused || other->info.offset <= n->info.offset);
+        const bool deluded = other->info.offset <= n->info.offset ||
+                             (other->info.link_up && g->master->commands.refused);
         if (reachable(other) && other->info.role == ROLE_REPLICA && !deluded &&
             select_holding(other) >= HOLDS_CURRENT)
             alive_us = most(alive_us, fed_until_us(other));

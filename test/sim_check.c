@@ -337,7 +337,8 @@ static void check_promotion(struct os *os, struct server *v)
 /* consent: a server is made a replica only of the master that a majority has freshly named.
  * overwrites: never a stranger, unless Redis 6.2 makes it look like the former master whose address
  * it has, or the master has become its copy; and never a server, undisturbed since the master came
- * back with less, that has all the master has and more, and could be promoted. */
+ * back with less, that has all the master has and more, unless it has priority 0 and the master is
+ * not empty. */
 static void check_repointing(struct os *os, struct server *v, const struct server *upstream)
 {
     const struct conduct *c = &v->set->conduct[os->index];
@@ -350,11 +351,12 @@ static void check_repointing(struct os *os, struct server *v, const struct serve
     const struct node *n =
         node_find(sentinel_group(os, v->set), str_of(sim_ip(v->process.host)), v->process.port);
     const bool lookalike = n->was_master && n->info.loaded_keys == 0;
-    const bool original = v->stranger && server_leads(v) && !upstream->stranger;
+    const bool original = v->stranger && server_leads(v) && upstream->replid2 != v->now.replid;
     if (original && !lookalike && v->process.running && v->started_us < world.now_us - FRESH_US)
         sim_fail("overwrites", "%s makes the stranger %s a replica", NAME(os), NAME(v));
     if (upstream->lesser && upstream->process.running && v->now.data != upstream->now.data &&
         v->steady && data_includes(v->now.data, upstream->now.data) &&
+        (v->priority > 0 || upstream->now.data == 0) &&
         upstream->started_us < world.now_us - FRESH_US &&
         undisturbed(&v->process, upstream->died_us))
         sim_fail("overwrites", "%s points %s at %s, which came back with less", NAME(os), NAME(v),

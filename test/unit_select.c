@@ -148,6 +148,16 @@ TEST(age_runs_back_from_the_last_evidence_of_the_master)
     ck_assert_int_eq(verdict(&nodes[2]), VERDICT_TOO_OLD);
 }
 
+TEST_EACH(a_replica_that_got_no_further_is_no_evidence_of_the_master, 2)
+{
+    crashed_master();
+    group.history.alive_us = 0;
+    struct node *late = replica(100, 5), *fullest = replica(100, 9);
+    late->info.link_up = _i == 0;
+    fullest->info.link_down_s = 60;
+    ck_assert_ptr_eq(best().fullest, fullest);
+}
+
 TEST(an_empty_replica_needs_force_or_promote_stale)
 {
     crashed_master();
@@ -244,6 +254,16 @@ TEST(a_copy_of_a_master_that_lost_most_keys_does_not_outrank_a_current_holder)
     ck_assert_ptr_eq(best().fullest, copy);
     copy->info.keys = 49;
     ck_assert_ptr_eq(best().fullest, current);
+}
+
+TEST(a_new_id_at_a_replica_shows_that_a_master_with_an_append_only_file_restarted)
+{
+    crashed_master();
+    group.master->info.offset = 900;
+    struct node *left = replica(100, 900), *copy = holding("renamed", 10);
+    ck_assert_ptr_eq(best().fullest, left);
+    group.master->had_aof = true;
+    ck_assert_ptr_eq(best().fullest, copy);
 }
 
 TEST(a_full_copy_of_a_master_that_we_never_reached_counts_if_its_offset_carries_on)
@@ -349,6 +369,16 @@ TEST(a_returning_master_lacks_only_what_a_reachable_replica_has)
     ck_assert(select_master_lacks(&group));
     branched(group.master, 50);
     ck_assert(!select_master_lacks(&group));
+}
+
+TEST(a_replica_of_priority_0_holds_down_only_a_master_that_lost_most_keys)
+{
+    crashed_master();
+    replica(0, 50)->info.keys = 100;
+    branched(restarted(group.master, ROLE_MASTER, "random", true), 40)->info.keys = 50;
+    ck_assert(!select_master_lacks(&group));
+    group.master->info.keys = 49;
+    ck_assert(select_master_lacks(&group));
 }
 
 TEST(only_a_replica_that_kept_up_is_a_witness_to_a_crash)

@@ -486,6 +486,29 @@ TEST(a_peer_that_has_yet_to_judge_a_restarted_master_gives_no_consent)
     play((struct setting){3, 2, PERSIST_AOF}, lose_the_voters_choice);
 }
 
+static void lose_sight_of_the_operators_choice(struct server *r, struct os *s)
+{
+    r[1].priority = 50;
+
+    r->set->planned = true;
+    crash_server(&r[0], in_ms(1000), false);
+    wait_ms(500);
+    operator_say(&s[1].process, "SENTINEL FAILOVER m0");
+    while (r->set->master == r && !world.failure)
+        sim_run(world.now_us + 10);
+    const struct group *g = sentinel_group(&s[1], r->set);
+    isolate(1U << 1, in_ms(4000));
+    freeze_server(&r[1], in_ms(1500));
+    wait_ms(1400);
+    ck_assert_int_ne(g->master->down_us, 0);
+    ck_assert(!g->repointing_unvoted);
+}
+
+TEST(the_operators_word_ends_when_its_master_is_found_down)
+{
+    play((struct setting){3, 2, PERSIST_AOF}, lose_sight_of_the_operators_choice);
+}
+
 static void replace_the_operators_choice_behind_its_back(struct server *r, struct os *s)
 {
     r[1].priority = 50;
