@@ -328,13 +328,16 @@ static void on_record(void *owner, struct reply *reply)
 }
 
 /* A member's word moves the master. An address that is new to us gets our password, so for that
- * the member must be vouched for, unless we have never reached any server at all. */
+ * the member must be vouched for, unless our master copies that address or we have never reached
+ * any server at all. */
 static void follow(struct member *m, struct str host, uint16_t port)
 {
     struct group *g = m->group;
     struct node *master = node_find(g, host, port);
     const bool lost = g->master->commands.valid_us == 0 && g->history.ids[0][0] == '\0';
-    if (master == NULL && (m->peer->vouched || lost))
+    const struct info *info = &g->master->info;
+    const bool copied = info->master_port == port && str_equal(host, info->master_host);
+    if (master == NULL && (m->peer->vouched || copied || lost))
         master = node_add(g, host, port);
     if (master == NULL)
         return;

@@ -622,6 +622,28 @@ TEST(sentinels_that_have_forgotten_each_others_masters_come_to_agree)
     play((struct setting){3, 2, PERSIST_AOF}, reset_both_sides_of_a_promotion);
 }
 
+/* The sentinel beside the master has never heard its peers through a server. */
+static void forget_the_replicas_behind_a_cut(struct server *r, struct os *s)
+{
+    struct peer *p;
+    world.reset = true;
+    isolate(1U << 0, in_ms(7000));
+    operator_say(&s->process, "SENTINEL RESET *");
+    crash_server(&r[0], in_ms(5), false);
+    wait_ms(6900);
+    ck_assert_ptr_null(sentinel_group(s, r->set)->nodes->next);
+    EACH (p, s->sentinel.peers)
+        p->vouched = false;
+    sentinel_freeze(s, in_ms(1000));
+    repoint_by_hand(&r[0], r->set->master);
+    process_reset(&r->process, 100);
+}
+
+TEST(any_members_word_will_do_for_an_address_that_our_master_copies)
+{
+    play((struct setting){3, 2, PERSIST_NOTHING}, forget_the_replicas_behind_a_cut);
+}
+
 /* A replica is promoted by hand, and the master then crashes with all its writes in a snapshot. */
 static void branch_off_before_a_snapshot(struct server *r, struct os *s, bool promotable)
 {
