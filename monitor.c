@@ -253,7 +253,8 @@ static void learn_from_replica(struct node *n)
     if (id[0] == '\0' && has_connected(&n->info) && (n == g->master || upstream == g->master))
         memcpy(id, n->info.replid, ID_SIZE);
     /* A master that a switchover has told to copy no one holds the history, under whatever id. */
-    if (n == g->master && n->info.master_port == 0 && same_id(n->run_id, n->info.run_id))
+    if (n == g->master && n->info.master_port == 0 &&
+        (same_id(n->run_id, n->info.run_id) || is_aof_member(n)))
         push_id(&g->history, n->info.replid);
     const bool up_to_date = n->info.link_up && same_id(n->info.replid, id);
     if (!select_stranger(n))

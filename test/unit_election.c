@@ -76,6 +76,7 @@ static void answers(int peer, enum phase phase, bool down, const char *leader, i
     m->sent_us = m->opinion_us = m->answered_us = m->phase_us = sentinel.now_us;
     m->view =
         (struct view){.asked_us = sentinel.now_us, .watches = true, .agrees = true, .phase = phase};
+    memcpy(m->view.run_id, group->master->run_id, ID_SIZE);
     m->says_down = down;
     m->vote_epoch = epoch;
     m->backs_us = strcmp(leader, sentinel.id) == 0;
@@ -206,6 +207,7 @@ TEST(groups_that_fail_together_share_an_epoch_but_never_reuse_one)
 TEST(consent_needs_a_majority_with_nobody_failing_over)
 {
     start(2, 2);
+    snprintf(group->master->run_id, ID_SIZE, "accepted");
     ck_assert_int_eq(election_consent(group, 1), CONSENT_NONE);
     answers(0, PHASE_IDLE, false, "", 0);
     ck_assert_int_eq(election_consent(group, 1), CONSENT_MAJORITY);
@@ -213,6 +215,16 @@ TEST(consent_needs_a_majority_with_nobody_failing_over)
     ck_assert_int_eq(election_consent(group, 1), CONSENT_NONE);
     answers(1, PHASE_IDLE, false, "", 0);
     ck_assert_int_eq(election_consent(group, 1), CONSENT_ALL);
+}
+
+TEST(only_stock_consents_without_having_accepted_the_masters_process)
+{
+    start(2, 2);
+    answers(0, PHASE_IDLE, false, "", 0);
+    snprintf(group->master->run_id, ID_SIZE, "restarted");
+    ck_assert_int_eq(election_consent(group, 1), CONSENT_NONE);
+    members[0]->peer->stock = true;
+    ck_assert_int_eq(election_consent(group, 1), CONSENT_MAJORITY);
 }
 
 TEST(a_hello_keeps_commas_in_the_name_and_refuses_garbage)

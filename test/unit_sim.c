@@ -553,6 +553,32 @@ TEST(a_leader_remembers_the_id_that_it_saw_at_the_promotion)
     play((struct setting){3, 2, PERSIST_RDB}, snapshot_and_crash_at_the_promotion);
 }
 
+/* Only the leader sees the restart, and it saves nothing. */
+static void lose_the_leader_of_a_switchover_after_a_restart(struct server *r, struct os *s)
+{
+    r[0].sync_us = MS(1);
+    r[1].persistence = PERSIST_NOTHING;
+    r->set->planned = r->set->forced = world.silenced = true;
+    s[1].disk_broken_us = in_ms(6000);
+    sentinel_freeze(&s[0], in_ms(6000));
+    sentinel_freeze(&s[2], in_ms(6000));
+    freeze_server(&r[2], in_ms(5900));
+    crash_server(&r[0], in_ms(5), false);
+    wait_ms(4000);
+    const int data = r[1].now.data;
+    operator_say(&s[1].process, "SENTINEL FAILOVER m0 FORCE");
+    while (server_leads(r) && !world.failure)
+        sim_run(world.now_us + 10);
+    crash_sentinel(&s[1], in_ms(3000), false);
+    settle(0);
+    ck_assert(data_includes(r->set->master->now.data, data));
+}
+
+TEST(a_master_that_a_switchover_demoted_holds_the_history_though_we_missed_its_restart)
+{
+    play((struct setting){3, 2, PERSIST_AOF}, lose_the_leader_of_a_switchover_after_a_restart);
+}
+
 /* The frozen replica keeps the sentinels from accepting the restarted master. */
 static void promote_the_copy_of_an_unproven_master(struct server *r, struct os *s)
 {
