@@ -262,6 +262,20 @@ static void promote(struct group *g)
     event_node(target, LOG_LEVEL_NOTICE, "+failover-state-wait-promotion", NULL);
 }
 
+static const char *second_best(const struct node *n, const struct node *chosen)
+{
+    const bool comparable = same_id(n->info.replid, chosen->info.replid);
+    if (chosen == n->group->plan.target)
+        return "another was asked for";
+    if (chosen->info.role == ROLE_MASTER)
+        return "another is a master already";
+    if (comparable && n->info.offset < chosen->info.offset)
+        return "its offset is smaller";
+    if (n->info.priority > chosen->info.priority)
+        return "its priority is worse";
+    return comparable ? "its run id is larger" : "its history is older or less certain";
+}
+
 static void explain(const struct group *g, const struct node *chosen)
 {
     const struct criteria criteria = {g->attempt.stood_us, g->plan.force};
@@ -270,14 +284,8 @@ static void explain(const struct group *g, const struct node *chosen)
         if (n == g->master || n == chosen)
             continue;
         const enum verdict verdict = select_judge(n, criteria);
-        const char *reason = select_reason(verdict);
-        if (verdict == VERDICT_ELIGIBLE && chosen != NULL)
-            reason = chosen == g->plan.target                     ? "another was asked for"
-                     : chosen->info.role == ROLE_MASTER           ? "another is a master already"
-                     : n->info.offset < chosen->info.offset       ? "its offset is smaller"
-                     : n->info.priority > chosen->info.priority   ? "its priority is worse"
-                     : select_holding(n) < select_holding(chosen) ? "its history is older"
-                                                                  : "its run id is larger";
+        const char *reason = verdict == VERDICT_ELIGIBLE && chosen != NULL ? second_best(n, chosen)
+                                                                           : select_reason(verdict);
         event_log(g->sentinel, LOG_LEVEL_NOTICE, "%s: passed over %s:%u: %s", g->name,
                   n->address.host, n->address.port, reason);
     }

@@ -166,7 +166,7 @@ void monitor_send(struct node *n, struct link *l, reply_handler *handler, const 
     link_send(l, handler != NULL ? handler : monitor_note, n, renamed);
 }
 
-struct node *monitor_discover(struct group *g, struct str host, uint16_t port)
+static struct node *discover(struct group *g, struct str host, uint16_t port)
 {
     char ip[IP_SIZE];
     struct node *n = node_find(g, host, port);
@@ -194,7 +194,7 @@ static void on_listed(void *owner, struct str host, uint16_t port, int64_t offse
     struct listing *listing = owner;
     struct node *n = listing->node;
     const bool trusted = n->run_id[0] == '\0' || same_id(n->run_id, listing->info.run_id);
-    struct node *replica = n == n->group->master && trusted ? monitor_discover(n->group, host, port)
+    struct node *replica = n == n->group->master && trusted ? discover(n->group, host, port)
                                                             : node_find(n->group, host, port);
     n->foreign_replicas |= replica == NULL;
     if (replica != NULL && n == n->group->master) {
@@ -262,7 +262,7 @@ static void learn_from_replica(struct node *n)
     const struct str host = str_of(n->info.master_host);
     if (n == g->master && up_to_date && upstream == NULL && str_is_host(host) &&
         n->info.master_port > 0)
-        monitor_discover(g, host, (uint16_t)n->info.master_port);
+        discover(g, host, (uint16_t)n->info.master_port);
 }
 
 /* One run id is one node: the master's address stands for it, or else the first that answers. */
@@ -609,7 +609,8 @@ static void step_hellos(struct node *n)
     const bool first = n == g->master && n->run_id[0] == '\0' && g->history.ids[0][0] == '\0';
     bool ours = first || select_related(n) || select_upstream(n) == g->master;
     EACH (m, g->members)
-        ours |= peer_holds_out(m) && same_id(m->view.run_id, n->info.run_id);
+        ours |= n->was_master && peer_holds_out(m) && same_id(m->view.run_id, n->info.run_id) &&
+                !select_stranger(n);
     if (!ours || s->now_us > most(n->hello_heard_us, s->resumed_us) + 3 * period_us + RETRY_US)
         link_close(&n->hellos);
     if (n->hellos.conn != NULL || (ours && link_vouches(&n->commands, n->info_asked_us)))

@@ -13,8 +13,6 @@ bool info_parse(struct info *out, struct str text, info_replica_fn *replica, voi
 
 void monitor_init_node(struct node *n);
 void monitor_step(struct group *g);
-/* Finds a server, or adds and announces it as a replica. NULL if it cannot be added yet. */
-struct node *monitor_discover(struct group *g, struct str host, uint16_t port);
 /* Takes the master's last INFO as the group's history. If `afresh`, the old history has ended, and
  * whoever returns with it holds something that we must not overwrite. */
 void monitor_accept(struct group *g, bool afresh);

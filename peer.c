@@ -417,8 +417,7 @@ static void on_address(void *owner, struct reply *reply)
         m->behind_us = 0;
     else if (m->behind_us == 0 || !peer_fresh(m, m->behind_us, 0))
         m->behind_us = m->view.asked_us;
-    if (peer_holds_out(m) && m->peer->vouched)
-        monitor_discover(g, host, (uint16_t)port);
+
     compare_settings(m);
     group_wake(g);
 }

@@ -49,7 +49,8 @@ bool peer_ask_all(struct group *g, int64_t since_us);
  * of master, on the link that is open now. */
 bool peer_fresh(const struct member *m, int64_t asked_us, int64_t since_us);
 /* Whether a member keeps to an older epoch's master although it has had time to follow us. After a
- * RESET it may need to hear us through that server before it takes our word for a new address. */
+ * RESET it may need to hear us through that server before it takes our word for a new address. But
+ * it may also have been given another master of the same name. */
 bool peer_holds_out(const struct member *m);
 /* Drops a member for good, unless it is heard again. False if there is none with that id. */
 bool peer_forget(struct group *g, struct str id);

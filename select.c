@@ -47,11 +47,10 @@ static bool overtaken(const struct node *n)
  * a new one when it restarts from its append-only file, and again when its first replica comes. */
 static bool renames_history(const struct node *m)
 {
-    if (m->info.role == ROLE_REPLICA)
-        return false;
-    if (m->info.role == ROLE_MASTER && !unchanged(m))
-        return is_aof_member(m);
-    return m->had_aof || (m->info.offset == 0 && same_id(m->info.replid, m->group->history.ids[0]));
+    if (m->info.role != ROLE_MASTER)
+        return m->info.role == ROLE_UNKNOWN && m->had_aof;
+    return unchanged(m) ? m->info.offset == 0 && same_id(m->info.replid, m->group->history.ids[0])
+                        : is_aof_member(m);
 }
 
 /* Whether it branched off from such a master, under the id that the master last showed. */
@@ -59,33 +58,6 @@ static bool continues_renamed(const struct node *n)
 {
     const struct node *m = n->group->master;
     return same_id(n->info.replid2, m->info.replid) && renames_history(m);
-}
-
-/* Whether it has data that its ids do not tie to the history. */
-static bool unaccounted(const struct node *n)
-{
-    return n->info.keys > 0 && !select_related(n);
-}
-
-/* Ids cannot compare the two, so only the loss of most keys tells against `info`. */
-static bool dwarfs(const struct node *n, const struct info *info)
-{
-    return info->keys < n->info.keys / 2;
-}
-
-/* Whether a replica of the master, with ids that we never saw, has the history under a new name.
- * A promotion also renames it; offsets then carry on, whereas after a restart they begin at 0. */
-static bool copies_renamed(const struct node *n)
-{
-    const struct group *g = n->group;
-    const struct node *other;
-    EACH (other, g->nodes)
-        if (reachable(other) && same_id(other->info.replid, g->history.ids[0]) &&
-            dwarfs(other, &n->info))
-            return false;
-    const bool promoted_unseen = g->master->info_asked_us < g->switched_us &&
-                                 g->history.offset > 0 && n->info.offset >= g->history.offset;
-    return unaccounted(n) && (renames_history(g->master) || promoted_unseen);
 }
 
 /* How many ids the history has had since this one; HISTORY_IDS if it is none of them. */
@@ -102,6 +74,52 @@ static int64_t data_age(const struct node *n)
     return least(age(n->group, n->info.replid), age(n->group, n->info.replid2));
 }
 
+/* Whether it has data that its ids do not tie to the history. */
+static bool unaccounted(const struct node *n)
+{
+    return n->info.keys > 0 && !select_related(n);
+}
+
+/* Whether we ourselves saw it up to date, at most that long before the master last answered. */
+static bool synced_within(const struct node *n, int64_t span_us)
+{
+    return n->synced_us != 0 && n->synced_us >= n->group->history.alive_us - span_us;
+}
+
+static int64_t age_limit_us(const struct group *g)
+{
+    return 10 * MS(g->settings.down_after_ms) + MS(1000);
+}
+
+/* Whether a replica of the master, with ids that we never saw, has the history under a new name.
+ * One that was in sync can only have them from a restart or a promotion that we missed. Offsets
+ * carry on through a promotion, but begin at 0 in a master that came back empty. */
+static bool copies_renamed(const struct node *n)
+{
+    const struct group *g = n->group;
+    const struct node *m = g->master;
+    const bool promoted = m->info_asked_us < g->switched_us && g->history.offset > 0 &&
+                          n->info.offset >= g->history.offset;
+    const bool restarted = m->info.role == ROLE_MASTER && m->had_aof && unchanged(m);
+    return unaccounted(n) &&
+           (renames_history(m) || ((promoted || restarted) && synced_within(n, SYNC_SLACK_US)));
+}
+
+/* Where ids cannot compare two servers, only the loss of most keys tells against one. */
+static bool dwarfs(const struct node *n, const struct node *other)
+{
+    return 2 * other->info.keys < n->info.keys;
+}
+
+static bool dwarfed(const struct node *n)
+{
+    const struct node *other;
+    EACH (other, n->group->nodes)
+        if (reachable(other) && data_age(other) == 0 && dwarfs(other, n))
+            return true;
+    return false;
+}
+
 enum holding select_holding(const struct node *n)
 {
     const struct group *g = n->group;
@@ -109,20 +127,22 @@ enum holding select_holding(const struct node *n)
     /* What a replica got from the master is the group's, even if we never saw its id. */
     const bool follows = has_connected(info) && select_upstream(n) == g->master;
     const bool fed = follows && unchanged(g->master);
-    /* Ids can change faster than a replica reconnects. Any will do if too_old() can judge it. */
-    const bool dated = has_connected(info) && !info->link_up && g->history.alive_us != 0;
-    const int64_t age_max = dated ? HISTORY_IDS - 1 : 1;
+    /* Ids can change faster than a replica reconnects. Any will do, if we know the data's age. */
+    const bool recent = has_connected(info) && synced_within(n, age_limit_us(g));
+    const int64_t age_max = recent ? HISTORY_IDS - 1 : 1;
 
     if (same_id(info->replid, g->history.ids[0]))
         return HOLDS_CURRENT;
     /* We may have learned the ids out of order, so what a server says it continues comes first. */
-    if (same_id(info->replid2, g->history.ids[0]) || continues_renamed(n))
+    if (same_id(info->replid2, g->history.ids[0]))
         return fed || !overtaken(n) ? HOLDS_SUCCESSOR : HOLDS_UNPROVEN;
     if (age(g, info->replid) <= age_max)
         return HOLDS_ANCESTOR;
     if (age(g, info->replid2) <= age_max)
         return overtaken(n) ? HOLDS_UNPROVEN : HOLDS_ANCESTOR;
-    if (follows && copies_renamed(n))
+    if (continues_renamed(n))
+        return overtaken(n) || dwarfed(n) ? HOLDS_UNPROVEN : HOLDS_SUCCESSOR;
+    if (follows && copies_renamed(n) && !dwarfed(n))
         return HOLDS_SUCCESSOR;
     if ((fed && info->keys > 0) || is_aof_member(n))
         return HOLDS_UNPROVEN;
@@ -206,7 +226,7 @@ bool select_master_lacks(const struct group *g)
     const bool credible = is_aof_member(m) || (m->run_id[0] == '\0' && m->info.keys > 0);
     EACH (n, g->nodes)
         if (n != m && reachable(n) && has_more(n, &m->info) &&
-            ((!credible && n->info.priority > 0) || dwarfs(n, &m->info)))
+            ((!credible && n->info.priority > 0) || dwarfs(n, m)))
             return true;
     return false;
 }
@@ -219,15 +239,17 @@ static bool too_old(const struct node *n)
     int64_t alive_us = g->history.alive_us;
     EACH (other, g->nodes) {
         /* A replica can go on believing in its link for a minute after the master has gone. */
-        const bool deluded = other->info.offset <= n->info.offset ||
-                             (other->info.link_up && g->master->commands.refused);
+        const bool no_further = other->info.offset <= n->info.offset;
+        const bool deluded = other->info.link_up
+                                 ? no_further || g->master->commands.refused
+                                 : no_further && same_id(other->info.replid, n->info.replid);
         if (reachable(other) && other->info.role == ROLE_REPLICA && !deluded &&
             select_holding(other) >= HOLDS_CURRENT)
             alive_us = most(alive_us, fed_until_us(other));
     }
     const int64_t fed_us = fed_until_us(n);
     const bool known = fed_us != 0 || has_connected(&n->info);
-    return known && fed_us < alive_us - 10 * MS(g->settings.down_after_ms) - MS(1000);
+    return known && fed_us < alive_us - age_limit_us(g);
 }
 
 static enum verdict judge_data(const struct node *n)

@@ -47,6 +47,26 @@ TEST(a_reset_under_a_live_master_forgets_only_the_dead)
     crash_and_settle(c, c->server[0]);
 }
 
+TEST_EACH(a_sentinel_given_another_master_of_the_same_name_is_left_to_it, 2)
+{
+    struct cluster *c = CLUSTER(0);
+    const struct node *moved = c->sentinel[2];
+    crash_and_settle(c, c->server[0]);
+    struct node *other = cluster_add_server(c, NULL);
+    node_start(other);
+    if (_i == 1)
+        must(other, "SET theirs 1");
+    /* Until it has reached a server, it would take any peer's word. */
+    node_freeze(c->sentinel[0]);
+    node_freeze(c->sentinel[1]);
+    must(moved, "SENTINEL REMOVE " MASTER);
+    must(moved, "SENTINEL MONITOR " MASTER " %s 2", address_words(other));
+    AWAIT(*master_field(moved, MASTER, "runid") != '\0');
+    thaw_sentinels(c);
+    hasten_sentinels(c);
+    HOLDS_FOR(3 * QUIET_MS, config_epoch(moved) == 0 && role_changes(other) == 0);
+}
+
 static struct node *replace_sentinel(struct cluster *c, struct node *old)
 {
     node_kill(old);

@@ -336,7 +336,8 @@ static void check_promotion(struct os *os, struct server *v)
 
 /* consent: a server is made a replica only of the master that a majority has freshly named.
  * overwrites: never a stranger, unless Redis 6.2 makes it look like the former master whose address
- * it has, or the master has become its copy; and never a server, undisturbed since the master came
+ * it has, or the master has become its copy (one that is a replica is only a member that copied
+ * it); and never a server, undisturbed since the master came
  * back with less, that has all the master has and more, unless it has priority 0 and the master is
  * not empty. */
 static void check_repointing(struct os *os, struct server *v, const struct server *upstream)

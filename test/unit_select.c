@@ -158,6 +158,17 @@ TEST_EACH(a_replica_that_got_no_further_is_no_evidence_of_the_master, 2)
     ck_assert_ptr_eq(best().fullest, fullest);
 }
 
+TEST(a_later_id_is_evidence_of_the_master_whatever_its_offset)
+{
+    crashed_master();
+    group.history.alive_us = 0;
+    replica(0, 100);
+    struct node *stale = replica(100, 900);
+    set_id(stale->info.replid, ANCESTOR);
+    stale->info.link_down_s = 86400;
+    ck_assert_int_eq(verdict(stale), VERDICT_TOO_OLD);
+}
+
 TEST(an_empty_replica_needs_force_or_promote_stale)
 {
     crashed_master();
@@ -181,9 +192,11 @@ TEST(an_ancestor_comes_after_a_current_holder_whatever_its_offset)
     ck_assert_ptr_eq(best().fullest, current);
 }
 
+/* One that we saw up to date a moment ago. */
 static struct node *holding(const char *replid, int64_t offset)
 {
     struct node *n = replica(100, offset);
+    n->synced_us = NOW_US;
     set_id(n->info.replid, replid);
     return n;
 }
@@ -194,25 +207,23 @@ TEST_EACH(a_replica_that_missed_several_ids_will_do_within_the_age_limit, 2)
     set_id(group.history.ids[_i == 0 ? 2 : HISTORY_IDS - 1], "remote");
     struct node *behind = holding("remote", 800), *remote = holding("remote", 900);
     ck_assert_ptr_eq(best().fullest, remote);
-    remote->info.link_down_s = 10 * DOWN_AFTER_MS / 1000 + 3;
-    ck_assert_int_eq(verdict(remote), VERDICT_TOO_OLD);
+    remote->synced_us -= MS(10 * DOWN_AFTER_MS + 1001);
     ck_assert_ptr_eq(best().fullest, behind);
     struct node *nearer = holding(ANCESTOR, 100);
     ck_assert_ptr_eq(best().fullest, nearer);
 }
 
-TEST(a_replica_that_missed_several_ids_will_not_do_if_its_age_is_unknown)
+TEST_EACH(a_replica_that_missed_several_ids_long_ago_is_not_chosen_and_holds_no_master_down, 2)
 {
     crashed_master();
     set_id(group.history.ids[2], "remote");
     struct node *remote = holding("remote", 900);
     remote->info.master_port = 1;
     ck_assert_int_eq(verdict(remote), VERDICT_ELIGIBLE);
-    remote->info.link_up = true;
+    remote->synced_us = _i == 0 ? 0 : NOW_US - MS(60000);
     ck_assert_int_eq(verdict(remote), VERDICT_NO_HISTORY);
-    remote->info.link_up = false;
-    group.history.alive_us = 0;
-    ck_assert_int_eq(verdict(remote), VERDICT_NO_HISTORY);
+    restarted(group.master, ROLE_MASTER, "random", false);
+    ck_assert(!select_master_lacks(&group));
 }
 
 TEST(a_returning_master_lacks_an_ancestor_only_if_its_own_data_is_older)
@@ -244,12 +255,17 @@ TEST(a_copy_of_the_restarted_master_outranks_a_branch_from_before_the_restart)
     ck_assert_ptr_eq(best().fullest, copy);
 }
 
-TEST(a_copy_of_a_master_that_lost_most_keys_does_not_outrank_a_current_holder)
+/* Either of the two may have been promoted since. */
+TEST_EACH(a_copy_of_a_master_that_lost_most_keys_does_not_outrank_a_current_holder, 4)
 {
     crashed_master();
     restart_master_from_aof();
     struct node *copy = holding("renamed", 10), *current = replica(100, 900);
-    current->info.keys = 100;
+    if (_i & 1)
+        branched(current, 900);
+    if (_i & 2)
+        set_id(branched(copy, 10)->info.replid2, "renamed");
+    current->info.keys = 99;
     copy->info.keys = 50;
     ck_assert_ptr_eq(best().fullest, copy);
     copy->info.keys = 49;
@@ -264,6 +280,8 @@ TEST(a_new_id_at_a_replica_shows_that_a_master_with_an_append_only_file_restarte
     ck_assert_ptr_eq(best().fullest, left);
     group.master->had_aof = true;
     ck_assert_ptr_eq(best().fullest, copy);
+    copy->synced_us = 0; /* a newcomer, which has yet to drop its former group's data */
+    ck_assert_ptr_eq(best().fullest, left);
 }
 
 TEST(a_full_copy_of_a_master_that_we_never_reached_counts_if_its_offset_carries_on)
@@ -276,6 +294,9 @@ TEST(a_full_copy_of_a_master_that_we_never_reached_counts_if_its_offset_carries_
     struct node *left = replica(100, 900), *copy = holding("promoted", 950);
     ck_assert_ptr_eq(best().fullest, copy);
     copy->info.offset = 50;
+    ck_assert_ptr_eq(best().fullest, left);
+    copy->info.offset = 950;
+    copy->synced_us = 0;
     ck_assert_ptr_eq(best().fullest, left);
 }
 
@@ -378,6 +399,9 @@ TEST(a_replica_of_priority_0_holds_down_only_a_master_that_lost_most_keys)
     branched(restarted(group.master, ROLE_MASTER, "random", true), 40)->info.keys = 50;
     ck_assert(!select_master_lacks(&group));
     group.master->info.keys = 49;
+    ck_assert(select_master_lacks(&group));
+    nodes[1].info.keys = 1;
+    group.master->info.keys = 0;
     ck_assert(select_master_lacks(&group));
 }
 

@@ -626,28 +626,6 @@ TEST(a_sentinel_that_was_forgotten_can_lead_the_others_to_a_server_that_was_too)
     play((struct setting){3, 2, PERSIST_NOTHING}, promote_what_a_reset_made_the_others_forget);
 }
 
-/* Each side forgets the other's master, and the majority also forgets the leader. */
-static void reset_both_sides_of_a_promotion(struct server *r, struct os *s)
-{
-    world.reset = r->set->planned = true;
-    isolate(1U << 1, in_ms(13000));
-    wait_ms(3000);
-    operator_say(&s[1].process, "SENTINEL FAILOVER m0 FORCE");
-    wait_ms(1000);
-    ck_assert_ptr_eq(r->set->master, &r[1]);
-    process_reset(&r->process, 100);
-    wait_ms(100);
-    for (int i = 0; i < world.sentinel_count; i++)
-        operator_say(&s[i].process, "SENTINEL RESET *");
-    wait_ms(8000);
-    ck_assert_ptr_null(sentinel_group(&s[1], r->set)->nodes->next);
-}
-
-TEST(sentinels_that_have_forgotten_each_others_masters_come_to_agree)
-{
-    play((struct setting){3, 2, PERSIST_AOF}, reset_both_sides_of_a_promotion);
-}
-
 /* The sentinel beside the master has never heard its peers through a server. */
 static void forget_the_replicas_behind_a_cut(struct server *r, struct os *s)
 {
