@@ -15,6 +15,7 @@
 #define STALL_US MS(250)
 #define RUSH_US MS(150)
 #define SERVING_US MS(500)
+#define FIRST_STEP_US MS(2) /* so that dialling does not hold up the save that MONITOR awaits */
 
 struct node *node_find(const struct group *g, struct str host, int64_t port)
 {
@@ -241,6 +242,7 @@ struct group *group_add(struct sentinel *s, struct str name, struct str host, ui
     schedule(g, NEVER);
     config_init_group(g);
     group_set_master(g, node_add(g, host, port));
+    schedule(g, s->now_us + FIRST_STEP_US);
     return g;
 }
 
