@@ -76,6 +76,7 @@ static void forget_connection(struct link *l)
     l->first = l->pending = 0;
     l->scan = (struct resp_scan){0};
     l->pinged_us = 0;
+    l->ping_waits = false;
 }
 
 void link_close(struct link *l)
@@ -276,10 +277,10 @@ void link_forget(struct link *l, const void *owner)
 bool link_ping_due(struct link *l, int64_t period_us)
 {
     struct sentinel *s = l->address->sentinel;
-    if (l->conn == NULL || !due_again(s, l->pinged_us, period_us) ||
-        (l->pinged_us > l->replied_us && l->pending > 0))
+    if (l->conn == NULL || !due_again(s, l->pinged_us, period_us) || l->ping_waits)
         return false;
     l->pinged_us = s->now_us;
+    l->ping_waits = true;
     if (l->silent_us == 0)
         l->silent_us = s->now_us;
     if (l->waiting_us == 0)
@@ -290,6 +291,7 @@ bool link_ping_due(struct link *l, int64_t period_us)
 void link_ponged(struct link *l, bool valid)
 {
     l->replied_us = l->address->sentinel->now_us;
+    l->ping_waits = false;
     if (l->pending == 0)
         l->waiting_us = 0;
     if (valid) {

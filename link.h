@@ -63,6 +63,7 @@ struct link {
 
     int64_t pinged_us, replied_us, valid_us; /* the last PING, reply and valid reply, or 0 */
     int64_t silent_us;                       /* the first PING still without a valid reply, or 0 */
+    bool ping_waits;                         /* on this connection, and so holds up the next */
 };
 
 void address_init(struct address *a, struct sentinel *s, struct str host, uint16_t port);
@@ -83,8 +84,8 @@ void link_forget(struct link *l, const void *owner);
 /* A copy of an error's text that is safe to log. */
 char *link_complaint(const struct reply *reply, const char *secret);
 
-/* True, once per period, if the caller must now send PING, on this link or on another to the same
- * process; link_ponged() takes the outcome. Only one that waits on this link holds up the next. */
+/* True, once per period, if the caller must now send PING; link_ponged() takes the outcome. If it
+ * uses another link to the same process, it clears `ping_waits`. */
 bool link_ping_due(struct link *l, int64_t period_us);
 void link_ponged(struct link *l, bool valid);
 /* True once PING has gone without a valid reply for longer than `limit_us`. */

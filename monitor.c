@@ -1,5 +1,6 @@
 #include "monitor.h"
 
+#include "election.h"
 #include "event.h"
 #include "peer.h"
 #include "select.h"
@@ -537,7 +538,7 @@ static void on_hellos_link(void *owner, enum link_event event)
     if (event == LINK_CHANGED || n->hello_sent_us < n->group->hello_us || n->hellos.conn == NULL ||
         ponged)
         group_wake(n->group);
-    if (n->hellos.conn == NULL && n->commands.silent_us != 0 && n->commands.pending == 0)
+    if (n->hellos.conn == NULL && n->commands.silent_us != 0 && !n->commands.ping_waits)
         n->commands.pinged_us = 0; /* a PING was lost with it */
     /* The first goes out with the greeting. */
     if (event == LINK_CHANGED && n->hellos.open)
@@ -589,6 +590,7 @@ static void ping(struct node *n)
     const bool shares =
         healthy && 5 * period_us <= MS(n->group->settings.down_after_ms) && hello_due(n);
     struct link *l = shares ? &n->hellos : &n->commands;
+    n->commands.ping_waits = !shares;
     monitor_send(n, l, on_pong, WORDS("PING"));
     if (!info_pending(n) && s->now_us / GLANCE_US != n->glanced_us / GLANCE_US) {
         n->glanced_us = s->now_us;
@@ -810,16 +812,16 @@ static void set_down(struct node *n, bool down)
     event_node(n, LOG_LEVEL_WARNING, down ? "+sdown" : "-sdown", NULL);
 }
 
-/* After RESET, replicas that a sound master does not list are forgotten at last. */
+/* After RESET, replicas that a sound master does not list are forgotten at last. A majority must
+ * name that master, since the others' master may be among them. */
 static void drop_reserved_nodes(struct group *g)
 {
     const int64_t since_us = g->reset_us + RESET_BLANK_US;
-    if (g->reset_us == 0 || !due(g->sentinel, since_us) ||
-        !monitor_sample(g->master, since_us, NEVER) || g->fitness != FIT_SOUND)
-        return;
     for (struct node *n = g->nodes, *next; n != NULL; n = next) {
         next = n->next;
-        if (n->reserved && n != g->fence.node && n != g->attempt.target) {
+        if (n->reserved && n != g->fence.node && n != g->attempt.target &&
+            due(g->sentinel, since_us) && monitor_sample(g->master, since_us, NEVER) &&
+            g->fitness == FIT_SOUND && election_consent(g, since_us) != CONSENT_NONE) {
             node_remove(n);
             config_changed(g->sentinel);
         }

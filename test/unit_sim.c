@@ -178,6 +178,27 @@ static void play(struct setting setting, void (*script)(struct server *r, struct
     }
 }
 
+/* The master answers all that is waiting, and stalls again before it can be asked anything more. */
+static void stall_twice(struct server *r, struct os *s)
+{
+    for (int i = 0; i < world.sentinel_count; i++)
+        operator_say(&s[i].process, "SENTINEL SET m0 down-after-milliseconds 10000");
+    r->set->down_after_ms = 10000;
+    world.jitter_us = 0; /* or a second connection could overtake the first */
+    wait_ms(sim_between(1000, 11000));
+    for (int i = 0; i < 2; i++) {
+        freeze_server(r, in_ms(8500));
+        sim_run(in_ms(8500) + 50);
+        for (int k = 0; k < world.sentinel_count; k++)
+            ck_assert_int_eq(sentinel_group(&s[k], r->set)->master->down_us, 0);
+    }
+}
+
+TEST(a_ping_is_waiting_for_a_stalled_master_whichever_link_took_the_first)
+{
+    play((struct setting){3, 2, PERSIST_NOTHING}, stall_twice);
+}
+
 static void promote_a_restarted_replica(struct server *r, struct os *s)
 {
     (void)s;
@@ -626,16 +647,38 @@ TEST(a_sentinel_that_was_forgotten_can_lead_the_others_to_a_server_that_was_too)
     play((struct setting){3, 2, PERSIST_NOTHING}, promote_what_a_reset_made_the_others_forget);
 }
 
-/* The sentinel beside the master has never heard its peers through a server. */
+static void reset_on_both_sides_of_a_cut(struct server *r, struct os *s)
+{
+    world.reset = r->set->planned = true;
+    isolate(1U << 1, in_ms(sim_between(3000, 15000)));
+    crash_server(&r[2], NEVER, false);
+    wait_ms(1100);
+    operator_say(&s[1].process, "SENTINEL FAILOVER m0 FORCE");
+    wait_ms(1500);
+    ck_assert_ptr_eq(r->set->master, &r[1]);
+    crash_server(&r[0], in_ms(5), false); /* so that it lists no replica */
+    wait_ms(500);
+    for (int i = 0; i < world.sentinel_count; i++)
+        operator_say(&s[i].process, "SENTINEL RESET *");
+}
+
+TEST(a_reset_on_both_sides_of_a_cut_does_not_part_the_group_for_good)
+{
+    play((struct setting){3, 2, PERSIST_AOF}, reset_on_both_sides_of_a_cut);
+}
+
+/* The sentinel beside the master has never heard of a replica, nor its peers through a server. */
 static void forget_the_replicas_behind_a_cut(struct server *r, struct os *s)
 {
+    const struct group *g = sentinel_group(s, r->set);
     struct peer *p;
     world.reset = true;
     isolate(1U << 0, in_ms(7000));
-    operator_say(&s->process, "SENTINEL RESET *");
+    while (g->master->next != NULL)
+        node_remove(g->master->next);
     crash_server(&r[0], in_ms(5), false);
     wait_ms(6900);
-    ck_assert_ptr_null(sentinel_group(s, r->set)->nodes->next);
+    ck_assert_ptr_null(g->nodes->next);
     EACH (p, s->sentinel.peers)
         p->vouched = false;
     sentinel_freeze(s, in_ms(1000));
