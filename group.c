@@ -309,7 +309,7 @@ void group_reset(struct group *g)
     struct node *n;
     struct member *m;
     EACH (n, g->nodes)
-        n->reserved = n != g->master;
+        n->reserved = n != g->master && n != g->fence.node;
     EACH (m, g->members)
         m->reserved = true;
     g->reset_us = g->sentinel->now_us;
@@ -365,7 +365,7 @@ void group_switch(struct group *g, struct node *master, int64_t epoch, bool led)
         (led || (g->vote_epoch == epoch && master->rebooted_us < g->voted_us)))
         memcpy(master->run_id, master->info.run_id, ID_SIZE);
     EACH (n, g->nodes) {
-        n->reserved = false;
+        n->reserved &= n->was_master && n != master;
         n->stray_us = 0;
         n->repoint = REPOINT_NONE;
     }
@@ -404,7 +404,7 @@ static int64_t yields_until_us(const struct group *g)
     if (s->now_us >= s->rush_us || s->group_count <= FEW_GROUPS || !l->open || !group_sound(g) ||
         g->attempt.stage != STAGE_IDLE || g->plan.since_us != 0 || g->repointing_us != 0 ||
         g->fence.node != NULL || g->fence.probe_us != 0 ||
-        (l->silent_us != 0 && l->pending == 0)) /* its PING went with a hello, and may be stuck */
+        (l->silent_us != 0 && !l->ping_waits)) /* its PING went with a hello, and may be stuck */
         return 0;
     return least(s->rush_us,
                  l->silent_us != 0 ? l->silent_us + MS(g->settings.down_after_ms) : NEVER);

@@ -18,7 +18,7 @@ struct info {
     char run_id[ID_SIZE], replid[ID_SIZE], replid2[ID_SIZE];
     int64_t offset;
     int64_t fork_offset; /* the first byte that does not belong to replid2 */
-    int64_t priority, keys;
+    int64_t priority, keys, uptime_s;
     int64_t loaded_keys; /* from a snapshot; 0 before Redis 7.0 */
     int64_t link_down_s; /* -1 if it has not connected since it became a replica */
     int64_t master_port, replica_count;

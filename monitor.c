@@ -34,6 +34,7 @@ static const struct field {
     const char *yes; /* the value that sets a flag */
 } fields[] = {
     {"run_id", FIELD_ID, offsetof(struct info, run_id), NULL},
+    {"uptime_in_seconds", FIELD_NUMBER, offsetof(struct info, uptime_s), NULL},
     {"loading", FIELD_FLAG, offsetof(struct info, loading), "1"},
     {"rdb_last_load_keys_loaded", FIELD_NUMBER, offsetof(struct info, loaded_keys), NULL},
     {"aof_enabled", FIELD_FLAG, offsetof(struct info, aof), "1"},
@@ -133,6 +134,7 @@ bool info_parse(struct info *out, struct str text, info_replica_fn *replica, voi
                 return false;
     }
     out->link_down_s = least(out->link_down_s, INT32_MAX);
+    out->uptime_s = least(out->uptime_s, INT32_MAX);
     return out->role != ROLE_UNKNOWN && out->run_id[0] != '\0' && out->master_port <= UINT16_MAX;
 }
 
@@ -812,16 +814,25 @@ static void set_down(struct node *n, bool down)
     event_node(n, LOG_LEVEL_WARNING, down ? "+sdown" : "-sdown", NULL);
 }
 
-/* After RESET, replicas that a sound master does not list are forgotten at last. A majority must
- * name that master, since the others' master may be among them. */
+/* After RESET, replicas that a sound master does not list are forgotten at last. A former master
+ * is kept until a majority names ours: it may be theirs, and the only way to reach them. */
+static bool may_forget(struct node *n)
+{
+    struct group *g = n->group;
+    const int64_t since_us = g->reset_us + RESET_BLANK_US;
+    if (n == g->attempt.target || !due(g->sentinel, since_us) ||
+        !monitor_sample(g->master, since_us, NEVER) || g->fitness != FIT_SOUND)
+        return false;
+    const struct headcount count = election_headcount(g);
+    return !n->was_master ||
+           (count.usable > count.total / 2 && election_consent(g, since_us) != CONSENT_NONE);
+}
+
 static void drop_reserved_nodes(struct group *g)
 {
-    const int64_t since_us = g->reset_us + RESET_BLANK_US;
     for (struct node *n = g->nodes, *next; n != NULL; n = next) {
         next = n->next;
-        if (n->reserved && n != g->fence.node && n != g->attempt.target &&
-            due(g->sentinel, since_us) && monitor_sample(g->master, since_us, NEVER) &&
-            g->fitness == FIT_SOUND && election_consent(g, since_us) != CONSENT_NONE) {
+        if (n->reserved && may_forget(n)) {
             node_remove(n);
             config_changed(g->sentinel);
         }

@@ -173,8 +173,15 @@ static void quarantine(struct node *n)
     if (foreign == n->quarantined || (!foreign && !n->commands.open))
         return;
     n->quarantined = foreign;
+    if (foreign)
+        n->synced_us = 0;
     event_node(n, LOG_LEVEL_WARNING, foreign ? "+quarantine" : "-quarantine",
                foreign ? "#it holds data that is not this group's, and is left alone" : NULL);
+}
+
+static bool ours_to_repoint(const struct node *n)
+{
+    return astray(n) && !n->quarantined && !n->reserved;
 }
 
 /* Every sentinel takes strays in the same order, so together they keep to `parallel-syncs`. */
@@ -183,8 +190,8 @@ static int64_t strays_ahead(const struct node *n)
     const struct node *other;
     int64_t count = 0;
     EACH (other, n->group->nodes)
-        count += astray(other) && !other->quarantined && !other->was_master &&
-                 other->balked_us == 0 && other->info.role == ROLE_REPLICA && !syncing(other) &&
+        count += ours_to_repoint(other) && !other->was_master && other->balked_us == 0 &&
+                 other->info.role == ROLE_REPLICA && !syncing(other) &&
                  link_responsive(&other->commands) &&
                  strcmp(other->info.run_id, n->info.run_id) < 0;
     return count;
@@ -206,7 +213,7 @@ static void repoint(struct group *g)
         }
     }
     EACH (n, g->nodes) {
-        const bool stray = astray(n) && !n->quarantined;
+        const bool stray = ours_to_repoint(n);
         const bool queued = n->info.role == ROLE_REPLICA && !n->was_master;
         if (stray && !syncing(n) && (!queued || strays_ahead(n) < slots)) {
             put_in_role(n);

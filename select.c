@@ -101,8 +101,17 @@ static bool copies_renamed(const struct node *n)
     const bool promoted = m->info_asked_us < g->switched_us && g->history.offset > 0 &&
                           n->info.offset >= g->history.offset;
     const bool restarted = m->info.role == ROLE_MASTER && m->had_aof && unchanged(m);
-    return unaccounted(n) &&
-           (renames_history(m) || ((promoted || restarted) && synced_within(n, SYNC_SLACK_US)));
+    const bool member = n->synced_us != 0 || n->had_aof || same_id(n->info.replid, m->info.replid);
+    return unaccounted(n) && ((renames_history(m) && member) ||
+                              ((promoted || restarted) && synced_within(n, SYNC_SLACK_US)));
+}
+
+/* Whether the master has listed it, but it has never been seen to hold the master's data. Until it
+ * has a first copy, it keeps whatever it brought. */
+static bool newcomer(const struct node *n)
+{
+    return n->listed_us != 0 && n->synced_us == 0 &&
+           !same_id(n->info.replid, n->group->master->info.replid);
 }
 
 /* Where ids cannot compare two servers, only the loss of most keys tells against one. */
@@ -142,6 +151,8 @@ enum holding select_holding(const struct node *n)
         return overtaken(n) ? HOLDS_UNPROVEN : HOLDS_ANCESTOR;
     if (continues_renamed(n))
         return overtaken(n) || dwarfed(n) ? HOLDS_UNPROVEN : HOLDS_SUCCESSOR;
+    if (follows && newcomer(n))
+        return HOLDS_NOTHING;
     if (follows && copies_renamed(n) && !dwarfed(n))
         return HOLDS_SUCCESSOR;
     if ((fed && info->keys > 0) || is_aof_member(n))
@@ -217,15 +228,25 @@ static bool has_more(const struct node *n, const struct info *master)
     return holding != HOLDS_ANCESTOR || data_age(n) <= age(n->group, master->replid2);
 }
 
+/* Whether it lost its link while the master's process was running. If it lacks that one's ids, it
+ * was copying some other server. */
+static bool outlasted(const struct node *n, const struct node *m)
+{
+    const int64_t started_us = m->info_us - MS(1000) * m->info.uptime_s;
+    return has_connected(&n->info) && !n->info.link_up &&
+           started_us + MS(2000) < n->info_us - MS(1000) * n->info.link_down_s;
+}
+
 bool select_master_lacks(const struct group *g)
 {
     const struct node *m = g->master, *n;
     /* Ids cannot judge one that is back from its append-only file, or that we have never seen. It
      * is taken at its word, unless most of the keys are gone; and so is any, against a replica that
      * cannot take its place. */
-    const bool credible = is_aof_member(m) || (m->run_id[0] == '\0' && m->info.keys > 0);
+    const bool unseen = m->run_id[0] == '\0' && m->info.keys > 0;
+    const bool credible = unseen || is_aof_member(m);
     EACH (n, g->nodes)
-        if (n != m && reachable(n) && has_more(n, &m->info) &&
+        if (n != m && reachable(n) && has_more(n, &m->info) && !(unseen && outlasted(n, m)) &&
             ((!credible && n->info.priority > 0) || dwarfs(n, m)))
             return true;
     return false;

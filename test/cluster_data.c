@@ -452,6 +452,71 @@ TEST_EACH(a_stranger_at_the_masters_address_is_neither_followed_nor_overwritten,
     HOLDS_FOR(QUIET_MS, has_key(stranger, "theirs") && server_is_master(stranger));
 }
 
+/* Points a replica of another, larger group at the master, which keeps it waiting for its copy. */
+static void add_newcomer(struct cluster *c, struct node *newcomer)
+{
+    struct node *master = c->server[0], *theirs = cluster_add_server(c, NULL);
+    node_start(theirs);
+    must(theirs, "MSET a 1 b 1 c 1 d 1");
+    must(newcomer, "REPLICAOF %s", address_words(theirs));
+    server_await_sync(newcomer, theirs);
+    node_configure(master, "repl-diskless-sync yes\nrepl-diskless-sync-delay 600");
+    must(master, "CONFIG SET repl-diskless-sync yes");
+    must(master, "CONFIG SET repl-diskless-sync-delay 600");
+}
+
+static void await_listing(const struct node *newcomer, const struct node *master)
+{
+    must(newcomer, "REPLICAOF %s", address_words(master));
+    AWAIT(text_has(ask(master, "INFO replication")->text, textf("port=%d,", newcomer->port)));
+}
+
+/* The newcomer is new to the sentinels, or a member that they have had in quarantine; and the
+ * master stays dead, or comes back from its append-only file. */
+TEST_EACH(a_newcomer_that_awaits_its_first_copy_is_not_promoted, 4)
+{
+    struct cluster *c = ON_FLAVOUR(0, .replicas = 1, .server_config = APPEND_ONLY);
+    struct node *master = c->server[0], *newcomer = c->server[1];
+    replicate_key(c, master, "ours");
+    hasten_sentinels(c);
+    freeze_sentinels(c);
+    if (_i & 1) {
+        node_kill(newcomer);
+        newcomer = cluster_add_server(c, NULL);
+        node_start(newcomer);
+    }
+    add_newcomer(c, newcomer);
+    thaw_sentinels(c);
+    for (int i = 0; i < c->sentinels && newcomer == c->server[1]; i++)
+        node_await_log(c->sentinel[i], "+quarantine");
+    await_listing(newcomer, master);
+    for (int i = 0; i < c->sentinels; i++)
+        AWAIT(text_number(member_field(c->sentinel[i], MASTER, newcomer, "master-port")) ==
+              master->port);
+    node_kill(master);
+    if (_i & 2)
+        node_start(master);
+    else
+        await_passed_over(c, newcomer);
+    assert_master_stays(c, master);
+}
+
+TEST(new_sentinels_do_not_measure_a_master_against_a_newcomer)
+{
+    struct cluster *c = CLUSTER_NEW(.server_program = flavour(0), .replicas = 1);
+    struct node *master = c->server[0], *newcomer = c->server[1];
+    cluster_start_servers(c);
+    must(master, "SET ours 1");
+    add_newcomer(c, newcomer);
+    AWAIT(node_info_number(master, "uptime_in_seconds") >= 5);
+    await_listing(newcomer, master);
+    cluster_start_sentinels(c);
+    for (int i = 0; i < c->sentinels; i++)
+        AWAIT(peer_count(c->sentinel[i]) == c->sentinels - 1);
+    assert_master_stays(c, master);
+    ck_assert_int_eq(times_logged(c, "+sdown master"), 0);
+}
+
 TEST(a_replica_of_another_group_is_neither_promoted_nor_taken)
 {
     struct cluster *c = ON_FLAVOUR(0, .replicas = 1);

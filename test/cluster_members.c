@@ -47,6 +47,30 @@ TEST(a_reset_under_a_live_master_forgets_only_the_dead)
     crash_and_settle(c, c->server[0]);
 }
 
+/* The server was a replica, or the master. The sentinel that is left has no majority. */
+TEST_EACH(a_server_that_a_reset_has_hidden_is_left_alone, 2)
+{
+    const struct cluster *c = CLUSTER(.replicas = 3);
+    const struct node *sentinel = c->sentinel[0];
+    struct node *master = c->server[0], *taken = c->server[_i == 0 ? 3 : 0];
+    if (taken == master)
+        master = crash_and_settle(c, taken);
+    AWAIT(!text_has(master_field(sentinel, MASTER, "flags"), "failover_in_progress"));
+    node_kill(c->sentinel[1]);
+    node_kill(c->sentinel[2]);
+    if (taken->pid == 0)
+        node_start(taken);
+    must(taken, "REPLICAOF NO ONE");
+    must(taken, "SET kept 1");
+    AWAIT(node_info_number(master, "connected_slaves") == 2);
+    must(sentinel, "SENTINEL RESET *");
+    AWAIT(text_number(master_field(sentinel, MASTER, "num-slaves")) == 2);
+    node_kill(master);
+    must(sentinel, "SENTINEL FAILOVER " MASTER " FORCE");
+    ck_assert_ptr_ne(cluster_await_failover(c, 0, master), taken);
+    HOLDS_FOR(QUIET_MS, server_is_master(taken) && has_key(taken, "kept"));
+}
+
 TEST_EACH(a_sentinel_given_another_master_of_the_same_name_is_left_to_it, 2)
 {
     struct cluster *c = CLUSTER(0);
