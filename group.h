@@ -128,6 +128,7 @@ struct mark {
 /* The lineage of the group's data. */
 struct history {
     char ids[HISTORY_IDS][ID_SIZE]; /* saved: replication ids, the present one first; or "" */
+    char renamed[ID_SIZE];          /* a later one that only a replica has shown us; or "" */
     int64_t offset;                 /* the master's, when last seen */
     struct mark recent, aged;       /* spans: 2 s, and 10 x down-after */
     int64_t alive_us;               /* when a sound master last answered */

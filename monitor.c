@@ -259,6 +259,8 @@ static void learn_from_replica(struct node *n)
     if (n == g->master && n->info.master_port == 0 &&
         (same_id(n->run_id, n->info.run_id) || is_aof_member(n)))
         push_id(&g->history, n->info.replid);
+    if (select_holding(n) == HOLDS_SUCCESSOR && !select_related(n))
+        memcpy(g->history.renamed, n->info.replid, ID_SIZE);
     const bool up_to_date = n->info.link_up && same_id(n->info.replid, id);
     if (!select_stranger(n))
         remember(n, up_to_date ? n->info_us : 0);
@@ -421,6 +423,7 @@ static void on_role(void *owner, struct reply *reply)
     if (master) {
         const int64_t offset = resp_next(rest).number;
         same &= resp_next(rest).number == n->info.replica_count;
+        same &= (offset == 0) == (n->info.offset == 0); /* a first replica brings a new id */
         if (same && n == g->master && g->fitness == FIT_SOUND &&
             link_vouches(&n->commands, g->proven_us))
             record_progress(g, offset, g->sentinel->now_us);
@@ -672,6 +675,7 @@ void monitor_accept(struct group *g, bool afresh)
         h->recent = h->aged = (struct mark){0};
         config_changed(g->sentinel);
     }
+    h->renamed[0] = '\0';
     record_progress(g, m->info.offset, m->info_us);
     remember(m, m->info_us);
     g->proven_us = m->info_asked_us;

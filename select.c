@@ -53,11 +53,12 @@ static bool renames_history(const struct node *m)
                         : is_aof_member(m);
 }
 
-/* Whether it branched off from such a master, under the id that the master last showed. */
+/* Whether it branched off from such a master, under the id that it or its replica last showed. */
 static bool continues_renamed(const struct node *n)
 {
     const struct node *m = n->group->master;
-    return same_id(n->info.replid2, m->info.replid) && renames_history(m);
+    return same_id(n->info.replid2, n->group->history.renamed) ||
+           (same_id(n->info.replid2, m->info.replid) && renames_history(m));
 }
 
 /* How many ids the history has had since this one; HISTORY_IDS if it is none of them. */

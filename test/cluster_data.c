@@ -501,6 +501,18 @@ TEST_EACH(a_newcomer_that_awaits_its_first_copy_is_not_promoted, 4)
     assert_master_stays(c, master);
 }
 
+TEST_EACH(the_id_that_a_first_replica_brings_is_saved_before_it_has_its_copy, FLAVOURS)
+{
+    struct cluster *c =
+        ON_FLAVOUR(_i, .replicas = NONE,
+                   .server_config = "repl-diskless-sync yes\nrepl-diskless-sync-delay 600");
+    struct node *master = c->server[0], *replica = cluster_add_server(c, NULL);
+    tell_sentinels(c, "SENTINEL DEBUG INFO-PERIOD 2000000000");
+    node_start(replica);
+    await_listing(replica, master);
+    AWAIT(text_has(file_text(c->sentinel[0]->config), node_info(master, "master_replid")));
+}
+
 TEST(new_sentinels_do_not_measure_a_master_against_a_newcomer)
 {
     struct cluster *c = CLUSTER_NEW(.server_program = flavour(0), .replicas = 1);

@@ -19,9 +19,10 @@ TEST_EACH(fixed_seeds_keep_every_invariant, BATCHES)
 /* Orderings that come up once in a hundred thousand seeds. */
 TEST(seeds_with_rare_orderings_keep_every_invariant)
 {
-    static const int seeds[] = {14387,  25344,  69982,  146835, 252328, 51790,  196697, 197653,
-                                205545, 231235, 258328, 297521, 325685, 408681, 471362, 730364,
-                                770780, 785827, 885607, 982458, 442178, 527734, 852954, 989558};
+    static const int seeds[] = {14387,  25344,  69982,  146835, 252328,    51790,  196697,
+                                197653, 205545, 231235, 258328, 297521,    325685, 408681,
+                                471362, 730364, 770780, 785827, 885607,    982458, 442178,
+                                527734, 852954, 989558, 229751, 1000246090};
     for (size_t i = 0; i < COUNT(seeds); i++) {
         scenario_run((uint64_t)seeds[i], TRACE_NOTHING);
         ck_assert_msg(!world.failure, "%s; see make sim SEED=%d", world.detail, seeds[i]);
@@ -622,6 +623,32 @@ static void promote_the_copy_of_an_unproven_master(struct server *r, struct os *
 TEST(a_promoted_copy_of_a_master_that_was_never_accepted_is_no_stranger)
 {
     play((struct setting){3, 2, PERSIST_AOF}, promote_the_copy_of_an_unproven_master);
+}
+
+/* The master's id changes when its first replica comes. Only that replica shows the new one. */
+static void promote_the_only_witness_of_an_id(struct server *r, struct os *s)
+{
+    r[2].persistence = PERSIST_NOTHING;
+    for (int i = 0; i < world.sentinel_count; i++)
+        operator_say(&s[i].process, "SENTINEL DEBUG INFO-PERIOD 500");
+    crash_server(&r[1], NEVER, false);
+    freeze_server(&r[2], in_ms(700));
+    crash_server(&r[0], in_ms(5), false);
+    wait_ms(690);
+    for (int i = 0; i < world.sentinel_count; i++)
+        sentinel_freeze(&s[i], in_ms(1500));
+    wait_ms(1400);
+    ck_assert_int_eq(r[2].now.replid, r[0].now.replid);
+    crash_server(&r[0], NEVER, false);
+    wait_ms(800);
+    repoint_by_hand(&r[2], NULL);
+    wait_ms(4000);
+    ck_assert_ptr_eq(r->set->master, &r[2]);
+}
+
+TEST(a_copy_under_an_id_that_the_master_never_showed_us_is_no_stranger_once_promoted)
+{
+    play((struct setting){3, 2, PERSIST_AOF}, promote_the_only_witness_of_an_id);
 }
 
 /* The others forget both the sentinel and the replica beside it, and accept the empty master. */
