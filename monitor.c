@@ -703,8 +703,13 @@ static enum fitness judge_master(struct group *g)
     if (!monitor_sample(m, g->switched_us, NEVER))
         return link_vouches(&m->commands, g->proven_us) && g->fitness == FIT_SOUND ? FIT_SOUND
                                                                                    : FIT_UNPROVEN;
-    if (info->role == ROLE_REPLICA)
+    if (info->role == ROLE_REPLICA) {
+        /* Only the server that it copies can tie the copy's id to the history. */
+        struct node *upstream = select_upstream(m);
+        if (upstream != NULL)
+            monitor_sample(upstream, m->role_us, NEVER);
         return FIT_REPLICA;
+    }
     if (g->proven_us == m->info_asked_us)
         return FIT_SOUND;
     const bool known = same_id(m->run_id, info->run_id);

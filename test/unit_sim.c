@@ -651,6 +651,27 @@ TEST(a_copy_under_an_id_that_the_master_never_showed_us_is_no_stranger_once_prom
     play((struct setting){3, 2, PERSIST_AOF}, promote_the_only_witness_of_an_id);
 }
 
+static void lose_a_master_soon_after_a_swap_by_hand(struct server *r, struct os *s)
+{
+    (void)s;
+    r[2].priority = 0;
+    freeze_server(&r[2], in_ms(800));
+    repoint_by_hand(&r[1], NULL);
+    server_write(&r[0]); /* so that it needs a full copy, which knows no earlier id */
+    repoint_by_hand(&r[0], &r[1]);
+    wait_ms(520);
+    crash_server(&r[1], NEVER, false);
+    wait_ms(3000);
+    ck_assert(server_leads(r->set->master));
+    ck_assert_int_ne(r->set->master->now.data, 0);
+    ck_assert(r->set->master->process.running);
+}
+
+TEST(the_server_that_our_master_was_made_to_copy_is_looked_at_at_once)
+{
+    play((struct setting){3, 2, PERSIST_RDB}, lose_a_master_soon_after_a_swap_by_hand);
+}
+
 /* The others forget both the sentinel and the replica beside it, and accept the empty master. */
 static void promote_what_a_reset_made_the_others_forget(struct server *r, struct os *s)
 {
