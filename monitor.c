@@ -248,6 +248,16 @@ static void push_id(struct history *h, const char *id)
     memcpy(h->ids[0], id, ID_SIZE);
 }
 
+/* Whether a demoted master still holds the history, under whatever id. A switchover tells it to
+ * copy no one; an operator can demote it before we have judged its restart. */
+static bool kept_its_own(const struct node *m)
+{
+    if (m->info.master_port == 0)
+        return same_id(m->run_id, m->info.run_id) || is_aof_member(m);
+    return m->demoted && !has_connected(&m->info) && !m->info.syncing && is_aof_member(m) &&
+           !select_master_lacks(m->group);
+}
+
 static void learn_from_replica(struct node *n)
 {
     struct group *g = n->group;
@@ -255,14 +265,12 @@ static void learn_from_replica(struct node *n)
     const struct node *upstream = select_upstream(n);
     if (id[0] == '\0' && has_connected(&n->info) && (n == g->master || upstream == g->master))
         memcpy(id, n->info.replid, ID_SIZE);
-    /* A master that a switchover has told to copy no one holds the history, under whatever id. */
-    if (n == g->master && n->info.master_port == 0 &&
-        (same_id(n->run_id, n->info.run_id) || is_aof_member(n)))
+    if (n == g->master && kept_its_own(n))
         push_id(&g->history, n->info.replid);
     if (select_holding(n) == HOLDS_SUCCESSOR && !select_related(n))
         memcpy(g->history.renamed, n->info.replid, ID_SIZE);
     const bool up_to_date = n->info.link_up && same_id(n->info.replid, id);
-    if (!select_stranger(n))
+    if (!select_stranger(n) && !select_newcomer(n))
         remember(n, up_to_date ? n->info_us : 0);
     const struct str host = str_of(n->info.master_host);
     if (n == g->master && up_to_date && upstream == NULL && str_is_host(host) &&

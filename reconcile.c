@@ -173,8 +173,12 @@ static void quarantine(struct node *n)
     if (foreign == n->quarantined || (!foreign && !n->commands.open))
         return;
     n->quarantined = foreign;
-    if (foreign)
+    if (foreign && n->info.role == ROLE_REPLICA) {
+        /* If it is pointed at the master again, it comes as a newcomer. */
         n->synced_us = 0;
+        n->run_id[0] = '\0';
+        config_changed(n->group->sentinel);
+    }
     event_node(n, LOG_LEVEL_WARNING, foreign ? "+quarantine" : "-quarantine",
                foreign ? "#it holds data that is not this group's, and is left alone" : NULL);
 }

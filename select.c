@@ -107,12 +107,12 @@ static bool copies_renamed(const struct node *n)
                               ((promoted || restarted) && synced_within(n, SYNC_SLACK_US)));
 }
 
-/* Whether the master has listed it, but it has never been seen to hold the master's data. Until it
- * has a first copy, it keeps whatever it brought. */
-static bool newcomer(const struct node *n)
+bool select_newcomer(const struct node *n)
 {
-    return n->listed_us != 0 && n->synced_us == 0 &&
-           !same_id(n->info.replid, n->group->master->info.replid);
+    const struct node *m = n->group->master;
+    return has_connected(&n->info) && select_upstream(n) == m && unaccounted(n) &&
+           !same_id(n->info.replid, m->info.replid) && n->synced_us == 0 &&
+           (n->listed_us != 0 || n->run_id[0] == '\0');
 }
 
 /* Where ids cannot compare two servers, only the loss of most keys tells against one. */
@@ -152,7 +152,7 @@ enum holding select_holding(const struct node *n)
         return overtaken(n) ? HOLDS_UNPROVEN : HOLDS_ANCESTOR;
     if (continues_renamed(n))
         return overtaken(n) || dwarfed(n) ? HOLDS_UNPROVEN : HOLDS_SUCCESSOR;
-    if (follows && newcomer(n))
+    if (select_newcomer(n))
         return HOLDS_NOTHING;
     if (follows && copies_renamed(n) && !dwarfed(n))
         return HOLDS_SUCCESSOR;

@@ -64,6 +64,9 @@ struct node *select_upstream(const struct node *n);
 bool select_related(const struct node *n);
 /* Whether it has data that is not the group's, and so must never be overwritten. */
 bool select_stranger(const struct node *n);
+/* Whether it has been pointed at the master, but still has only the data that it brought. Its run
+ * id is not to be recorded, so that this can be told after our own restart too. */
+bool select_newcomer(const struct node *n);
 /* Whether a replica was up to date when the master last answered. */
 bool select_in_sync(const struct node *n);
 /* Whether a reachable replica has data that the process at the master's address lacks. */

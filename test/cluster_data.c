@@ -471,9 +471,9 @@ static void await_listing(const struct node *newcomer, const struct node *master
     AWAIT(text_has(ask(master, "INFO replication")->text, textf("port=%d,", newcomer->port)));
 }
 
-/* The newcomer is new to the sentinels, or a member that they have had in quarantine; and the
- * master stays dead, or comes back from its append-only file. */
-TEST_EACH(a_newcomer_that_awaits_its_first_copy_is_not_promoted, 4)
+/* The newcomer is new to the sentinels, or a member that they have had in quarantine. The master
+ * stays dead, or comes back from its append-only file; and the sentinels may restart meanwhile. */
+TEST_EACH(a_newcomer_that_awaits_its_first_copy_is_not_promoted, 8)
 {
     struct cluster *c = ON_FLAVOUR(0, .replicas = 1, .server_config = APPEND_ONLY);
     struct node *master = c->server[0], *newcomer = c->server[1];
@@ -493,7 +493,11 @@ TEST_EACH(a_newcomer_that_awaits_its_first_copy_is_not_promoted, 4)
     for (int i = 0; i < c->sentinels; i++)
         AWAIT(text_number(member_field(c->sentinel[i], MASTER, newcomer, "master-port")) ==
               master->port);
+    for (int i = 0; i < c->sentinels && (_i & 4); i++)
+        node_stop(c->sentinel[i]);
     node_kill(master);
+    for (int i = 0; i < c->sentinels && (_i & 4); i++)
+        node_start(c->sentinel[i]);
     if (_i & 2)
         node_start(master);
     else

@@ -672,6 +672,26 @@ TEST(the_server_that_our_master_was_made_to_copy_is_looked_at_at_once)
     play((struct setting){3, 2, PERSIST_RDB}, lose_a_master_soon_after_a_swap_by_hand);
 }
 
+/* The sentinels are still waiting for a replica, to judge the restart by. */
+static void demote_a_master_that_was_never_accepted(struct server *r, struct os *s)
+{
+    (void)s;
+    crash_server(&r[1], NEVER, false);
+    freeze_server(&r[2], in_ms(1000));
+    crash_server(&r[0], in_ms(5), false);
+    wait_ms(400);
+    server_write(&r[0]);
+    const int written = r[0].now.data;
+    repoint_by_hand(&r[0], &r[1]);
+    wait_ms(5000);
+    ck_assert(data_includes(r->set->master->now.data, written));
+}
+
+TEST(a_master_that_is_demoted_by_hand_just_after_its_restart_keeps_its_writes)
+{
+    play((struct setting){3, 2, PERSIST_AOF}, demote_a_master_that_was_never_accepted);
+}
+
 /* The others forget both the sentinel and the replica beside it, and accept the empty master. */
 static void promote_what_a_reset_made_the_others_forget(struct server *r, struct os *s)
 {
