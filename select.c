@@ -102,9 +102,8 @@ static bool copies_renamed(const struct node *n)
     const bool promoted = m->info_asked_us < g->switched_us && g->history.offset > 0 &&
                           n->info.offset >= g->history.offset;
     const bool restarted = m->info.role == ROLE_MASTER && m->had_aof && unchanged(m);
-    const bool member = n->synced_us != 0 || n->had_aof || same_id(n->info.replid, m->info.replid);
-    return unaccounted(n) && ((renames_history(m) && member) ||
-                              ((promoted || restarted) && synced_within(n, SYNC_SLACK_US)));
+    return unaccounted(n) &&
+           (renames_history(m) || ((promoted || restarted) && synced_within(n, SYNC_SLACK_US)));
 }
 
 bool select_newcomer(const struct node *n)

@@ -19,10 +19,10 @@ TEST_EACH(fixed_seeds_keep_every_invariant, BATCHES)
 /* Orderings that come up once in a hundred thousand seeds. */
 TEST(seeds_with_rare_orderings_keep_every_invariant)
 {
-    static const int seeds[] = {14387,  25344,  69982,  146835, 252328,    51790,  196697,
-                                197653, 205545, 231235, 258328, 297521,    325685, 408681,
-                                471362, 730364, 770780, 785827, 885607,    982458, 442178,
-                                527734, 852954, 989558, 229751, 1000246090};
+    static const int seeds[] = {14387,  25344,  69982,  146835, 252328,     51790,     196697,
+                                197653, 205545, 231235, 258328, 297521,     325685,    408681,
+                                471362, 730364, 770780, 785827, 885607,     982458,    442178,
+                                527734, 852954, 989558, 229751, 1000246090, 1000491231};
     for (size_t i = 0; i < COUNT(seeds); i++) {
         scenario_run((uint64_t)seeds[i], TRACE_NOTHING);
         ck_assert_msg(!world.failure, "%s; see make sim SEED=%d", world.detail, seeds[i]);
