@@ -1,4 +1,5 @@
 # make sim SEEDS=1000000 JOBS=2   that many seeds, from FIRST; failures by kind, and what was covered
+# make sim FIRST=1000000000       seeds from there on are storms, with several faults at once
 # make sim SEED=7                 one seed's timeline; WIRE=1 adds every message
 # make sim-mutants                breaks the logic in each way of test/sim_mutants.txt
 # make sim-report                 the crash drill off loopback, and the idle cost per master
