@@ -674,8 +674,11 @@ void monitor_accept(struct group *g, bool afresh)
     if (afresh) {
         memset(h->ids, 0, sizeof h->ids);
         h->unshared = m->run_id[0] != '\0' && g->members != NULL;
-        EACH (n, g->nodes)
+        EACH (n, g->nodes) {
             n->was_master = n->had_aof = false;
+            if (m->run_id[0] == '\0' && select_outlasted(n))
+                n->run_id[0] = '\0'; /* a newcomer, though we could not tell until now */
+        }
     }
     if (m->info.replid[0] != '\0' && !same_id(m->info.replid, h->ids[0])) {
         push_id(h, m->info.replid2);
@@ -831,13 +834,14 @@ static void set_down(struct node *n, bool down)
     event_node(n, LOG_LEVEL_WARNING, down ? "+sdown" : "-sdown", NULL);
 }
 
-/* After RESET, replicas that a sound master does not list are forgotten at last. A former master
- * is kept until a majority names ours: it may be theirs, and the only way to reach them. */
+/* After RESET, replicas that a sound master does not list are forgotten at last, unless a fence
+ * rests on them. A former master is kept until a majority names ours: it may be theirs, and the
+ * only way to reach them. */
 static bool may_forget(struct node *n)
 {
     struct group *g = n->group;
     const int64_t since_us = g->reset_us + RESET_BLANK_US;
-    if (n == g->attempt.target || !due(g->sentinel, since_us) ||
+    if (n == g->attempt.target || g->fence.node != NULL || !due(g->sentinel, since_us) ||
         !monitor_sample(g->master, since_us, NEVER) || g->fitness != FIT_SOUND)
         return false;
     const struct headcount count = election_headcount(g);

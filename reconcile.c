@@ -174,18 +174,17 @@ static void quarantine(struct node *n)
         return;
     n->quarantined = foreign;
     if (foreign && n->info.role == ROLE_REPLICA) {
-        /* If it is pointed at the master again, it comes as a newcomer. */
-        n->synced_us = 0;
-        n->run_id[0] = '\0';
+        n->run_id[0] = '\0'; /* if it comes back, it is as a newcomer */
         config_changed(n->group->sentinel);
     }
     event_node(n, LOG_LEVEL_WARNING, foreign ? "+quarantine" : "-quarantine",
                foreign ? "#it holds data that is not this group's, and is left alone" : NULL);
 }
 
+/* A master that RESET has hidden is one that the operator may have taken out of the group. */
 static bool ours_to_repoint(const struct node *n)
 {
-    return astray(n) && !n->quarantined && !n->reserved;
+    return astray(n) && !n->quarantined && !(n->reserved && n->info.role == ROLE_MASTER);
 }
 
 /* Every sentinel takes strays in the same order, so together they keep to `parallel-syncs`. */

@@ -109,9 +109,8 @@ static bool copies_renamed(const struct node *n)
 bool select_newcomer(const struct node *n)
 {
     const struct node *m = n->group->master;
-    return has_connected(&n->info) && select_upstream(n) == m && unaccounted(n) &&
-           !same_id(n->info.replid, m->info.replid) && n->synced_us == 0 &&
-           (n->listed_us != 0 || n->run_id[0] == '\0');
+    return n->run_id[0] == '\0' && m->run_id[0] != '\0' && has_connected(&n->info) &&
+           select_upstream(n) == m && unaccounted(n) && !same_id(n->info.replid, m->info.replid);
 }
 
 /* Where ids cannot compare two servers, only the loss of most keys tells against one. */
@@ -228,10 +227,9 @@ static bool has_more(const struct node *n, const struct info *master)
     return holding != HOLDS_ANCESTOR || data_age(n) <= age(n->group, master->replid2);
 }
 
-/* Whether it lost its link while the master's process was running. If it lacks that one's ids, it
- * was copying some other server. */
-static bool outlasted(const struct node *n, const struct node *m)
+bool select_outlasted(const struct node *n)
 {
+    const struct node *m = n->group->master;
     const int64_t started_us = m->info_us - MS(1000) * m->info.uptime_s;
     return has_connected(&n->info) && !n->info.link_up &&
            started_us + MS(2000) < n->info_us - MS(1000) * n->info.link_down_s;
@@ -246,7 +244,7 @@ bool select_master_lacks(const struct group *g)
     const bool unseen = m->run_id[0] == '\0' && m->info.keys > 0;
     const bool credible = unseen || is_aof_member(m);
     EACH (n, g->nodes)
-        if (n != m && reachable(n) && has_more(n, &m->info) && !(unseen && outlasted(n, m)) &&
+        if (n != m && reachable(n) && has_more(n, &m->info) && !(unseen && select_outlasted(n)) &&
             ((!credible && n->info.priority > 0) || dwarfs(n, m)))
             return true;
     return false;

@@ -64,9 +64,12 @@ struct node *select_upstream(const struct node *n);
 bool select_related(const struct node *n);
 /* Whether it has data that is not the group's, and so must never be overwritten. */
 bool select_stranger(const struct node *n);
-/* Whether it has been pointed at the master, but still has only the data that it brought. Its run
- * id is not to be recorded, so that this can be told after our own restart too. */
+/* Whether it has been pointed at the master, but still has only the data that it brought. The mark
+ * of one is that we have no run id for it, so none is to be recorded. */
 bool select_newcomer(const struct node *n);
+/* Whether a replica lost its link while the master's process was running. If it lacks that one's
+ * ids, it was copying some other server. */
+bool select_outlasted(const struct node *n);
 /* Whether a replica was up to date when the master last answered. */
 bool select_in_sync(const struct node *n);
 /* Whether a reachable replica has data that the process at the master's address lacks. */

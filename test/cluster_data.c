@@ -517,20 +517,51 @@ TEST_EACH(the_id_that_a_first_replica_brings_is_saved_before_it_has_its_copy, FL
     AWAIT(text_has(file_text(c->sentinel[0]->config), node_info(master, "master_replid")));
 }
 
+/* Waits until they have met, and have accepted the master. */
+static void start_sentinels_on(struct cluster *c, const struct node *master)
+{
+    cluster_start_sentinels(c);
+    for (int i = 0; i < c->sentinels; i++) {
+        AWAIT(peer_count(c->sentinel[i]) == c->sentinels - 1);
+        AWAIT(text_has(file_text(c->sentinel[i]->config), node_info(master, "master_replid")));
+    }
+}
+
 TEST(new_sentinels_do_not_measure_a_master_against_a_newcomer)
 {
-    struct cluster *c = CLUSTER_NEW(.server_program = flavour(0), .replicas = 1);
+    struct cluster *c =
+        CLUSTER_NEW(.server_program = flavour(0), .replicas = 1, .server_config = APPEND_ONLY);
     struct node *master = c->server[0], *newcomer = c->server[1];
     cluster_start_servers(c);
     must(master, "SET ours 1");
     add_newcomer(c, newcomer);
     AWAIT(node_info_number(master, "uptime_in_seconds") >= 5);
     await_listing(newcomer, master);
-    cluster_start_sentinels(c);
-    for (int i = 0; i < c->sentinels; i++)
-        AWAIT(peer_count(c->sentinel[i]) == c->sentinels - 1);
+    start_sentinels_on(c, master);
     assert_master_stays(c, master);
     ck_assert_int_eq(times_logged(c, "+sdown master"), 0);
+    for (int i = 0; i < c->sentinels; i++)
+        node_stop(c->sentinel[i]);
+    node_kill(master);
+    cluster_start_sentinels(c);
+    await_passed_over(c, newcomer);
+    assert_master_stays(c, master);
+}
+
+TEST(new_sentinels_do_not_take_the_replica_of_a_restarted_master_for_a_newcomer)
+{
+    struct cluster *c =
+        CLUSTER_NEW(.server_program = flavour(0), .replicas = 1, .server_config = APPEND_ONLY);
+    struct node *master = c->server[0], *replica = c->server[1];
+    cluster_start_servers(c);
+    must(master, "SET ours 1");
+    server_await_sync(replica, master);
+    node_configure(master, "repl-diskless-sync yes\nrepl-diskless-sync-delay 600");
+    node_restart(master);
+    await_listing(replica, master);
+    start_sentinels_on(c, master);
+    node_kill(master);
+    ck_assert(has_key(cluster_await_failover(c, 0, master), "ours"));
 }
 
 TEST(a_replica_of_another_group_is_neither_promoted_nor_taken)

@@ -692,6 +692,44 @@ TEST(a_master_that_is_demoted_by_hand_just_after_its_restart_keeps_its_writes)
     play((struct setting){3, 2, PERSIST_AOF}, demote_a_master_that_was_never_accepted);
 }
 
+static void reset_behind_a_fence(struct server *r, struct os *s)
+{
+    const struct group *g = sentinel_group(s, r->set);
+    world.reset = true;
+    isolate(1U << 0, in_ms(12000));
+    wait_ms(2500);
+    process_reset(&r->process, 100); /* so that it lists no replica */
+    wait_ms(500);
+    operator_say(&s->process, "SENTINEL RESET *");
+    wait_ms(8000);
+    ck_assert_ptr_nonnull(g->fence.node);
+    ck_assert_int_ne(r->paused_us, 0);
+}
+
+TEST(a_reset_lifts_no_fence)
+{
+    play((struct setting){3, 2, PERSIST_NOTHING}, reset_behind_a_fence);
+}
+
+static void reset_as_the_master_changes(struct server *r, struct os *s)
+{
+    world.reset = r->set->planned = true;
+    operator_say(&s->process, "SENTINEL FAILOVER m0");
+    for (int i = 0; i < 10000 && r->set->master == r; i++)
+        sim_run(world.now_us + 100);
+    ck_assert_ptr_ne(r->set->master, r);
+    for (int i = 0; i < world.sentinel_count; i++)
+        operator_say(&s[i].process, "SENTINEL RESET *");
+    wait_ms(3000);
+    for (int i = 0; i < 3; i++)
+        ck_assert(&r[i] == r->set->master || r[i].upstream.port == r->set->master->process.port);
+}
+
+TEST(a_reset_as_the_master_changes_strands_no_replica)
+{
+    play((struct setting){3, 2, PERSIST_NOTHING}, reset_as_the_master_changes);
+}
+
 /* The others forget both the sentinel and the replica beside it, and accept the empty master. */
 static void promote_what_a_reset_made_the_others_forget(struct server *r, struct os *s)
 {
