@@ -309,7 +309,7 @@ void group_reset(struct group *g)
     struct node *n;
     struct member *m;
     EACH (n, g->nodes)
-        n->reserved = n != g->master && n != g->fence.node;
+        n->reserved = n != g->master;
     EACH (m, g->members)
         m->reserved = true;
     g->reset_us = g->sentinel->now_us;

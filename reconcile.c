@@ -181,10 +181,12 @@ static void quarantine(struct node *n)
                foreign ? "#it holds data that is not this group's, and is left alone" : NULL);
 }
 
-/* A master that RESET has hidden is one that the operator may have taken out of the group. */
+/* The operator may have taken a master that RESET hides out of the group. Behind a fence, though,
+ * it may be the very server that the fence waits for. */
 static bool ours_to_repoint(const struct node *n)
 {
-    return astray(n) && !n->quarantined && !(n->reserved && n->info.role == ROLE_MASTER);
+    const bool taken = n->reserved && n->info.role == ROLE_MASTER && n->group->fence.node == NULL;
+    return astray(n) && !n->quarantined && !taken;
 }
 
 /* Every sentinel takes strays in the same order, so together they keep to `parallel-syncs`. */

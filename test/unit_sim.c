@@ -19,10 +19,10 @@ TEST_EACH(fixed_seeds_keep_every_invariant, BATCHES)
 /* Orderings that come up once in a hundred thousand seeds. */
 TEST(seeds_with_rare_orderings_keep_every_invariant)
 {
-    static const int seeds[] = {14387,  25344,  69982,  146835, 252328,     51790,     196697,
-                                197653, 205545, 231235, 258328, 297521,     325685,    408681,
-                                471362, 730364, 770780, 785827, 885607,     982458,    442178,
-                                527734, 852954, 989558, 229751, 1000246090, 1000491231};
+    static const int seeds[] = {14387,  25344,  69982,  146835, 252328, 51790,      196697,
+                                197653, 205545, 231235, 258328, 297521, 325685,     408681,
+                                471362, 730364, 770780, 785827, 885607, 982458,     442178,
+                                527734, 852954, 989558, 229751, 273240, 1000246090, 1000491231};
     for (size_t i = 0; i < COUNT(seeds); i++) {
         scenario_run((uint64_t)seeds[i], TRACE_NOTHING);
         ck_assert_msg(!world.failure, "%s; see make sim SEED=%d", world.detail, seeds[i]);
@@ -709,6 +709,25 @@ static void reset_behind_a_fence(struct server *r, struct os *s)
 TEST(a_reset_lifts_no_fence)
 {
     play((struct setting){3, 2, PERSIST_NOTHING}, reset_behind_a_fence);
+}
+
+/* The fence stays until the server that was promoted beyond the cut is a replica again. */
+static void reset_behind_a_fence_that_waits(struct server *r, struct os *s)
+{
+    world.reset = true;
+    isolate(1U << 0, in_ms(4000));
+    crash_sentinel(&s[1], NEVER, false);
+    wait_ms(3000);
+    repoint_by_hand(&r[2], NULL);
+    process_reset(&r->process, 100);
+    wait_ms(sim_between(100, 2000));
+    operator_say(&s->process, "SENTINEL RESET *");
+    operator_say(&s[2].process, "SENTINEL RESET *");
+}
+
+TEST(a_reset_keeps_no_fence_up)
+{
+    play((struct setting){3, 2, PERSIST_NOTHING}, reset_behind_a_fence_that_waits);
 }
 
 static void reset_as_the_master_changes(struct server *r, struct os *s)
