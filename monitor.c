@@ -267,7 +267,7 @@ static void learn_from_replica(struct node *n)
         memcpy(id, n->info.replid, ID_SIZE);
     if (n == g->master && kept_its_own(n))
         push_id(&g->history, n->info.replid);
-    if (select_holding(n) == HOLDS_SUCCESSOR && !select_related(n))
+    if (!select_related(n) && select_holding(n) == HOLDS_SUCCESSOR)
         memcpy(g->history.renamed, n->info.replid, ID_SIZE);
     const bool up_to_date = n->info.link_up && same_id(n->info.replid, id);
     if (!select_stranger(n) && !select_newcomer(n))

@@ -2,6 +2,7 @@
 
 /* INFO gives ages in whole seconds, and we glance at replicas once a second. */
 #define SYNC_SLACK_US MS(4000)
+#define AGES_SLACK_US MS(2000) /* two such ages, compared */
 
 /* Whether its INFO still speaks for it. */
 static bool reachable(const struct node *n)
@@ -232,7 +233,7 @@ bool select_outlasted(const struct node *n)
     const struct node *m = n->group->master;
     const int64_t started_us = m->info_us - MS(1000) * m->info.uptime_s;
     return has_connected(&n->info) && !n->info.link_up &&
-           started_us + MS(2000) < n->info_us - MS(1000) * n->info.link_down_s;
+           started_us + AGES_SLACK_US < n->info_us - MS(1000) * n->info.link_down_s;
 }
 
 bool select_master_lacks(const struct group *g)

@@ -6,6 +6,7 @@
 /* The sentinels wait out a crash, so the restarted process is what they have to judge. */
 #define WAITING .down_after_ms = PATIENT_MS, .master_config = "fail-fast no"
 #define APPEND_ONLY "appendonly yes\nappendfsync always"
+#define WITHHOLD_COPIES "repl-diskless-sync yes\nrepl-diskless-sync-delay 600"
 
 /* With Redis 7's own default, so that a replica cannot copy it before anyone has looked. */
 static void restart_master(struct node *master)
@@ -452,7 +453,7 @@ TEST_EACH(a_stranger_at_the_masters_address_is_neither_followed_nor_overwritten,
     HOLDS_FOR(QUIET_MS, has_key(stranger, "theirs") && server_is_master(stranger));
 }
 
-/* Points a replica of another, larger group at the master, which keeps it waiting for its copy. */
+/* Makes it the replica of another, larger group, and has our master withhold any further copy. */
 static void add_newcomer(struct cluster *c, struct node *newcomer)
 {
     struct node *master = c->server[0], *theirs = cluster_add_server(c, NULL);
@@ -460,12 +461,12 @@ static void add_newcomer(struct cluster *c, struct node *newcomer)
     must(theirs, "MSET a 1 b 1 c 1 d 1");
     must(newcomer, "REPLICAOF %s", address_words(theirs));
     server_await_sync(newcomer, theirs);
-    node_configure(master, "repl-diskless-sync yes\nrepl-diskless-sync-delay 600");
+    node_configure(master, WITHHOLD_COPIES);
     must(master, "CONFIG SET repl-diskless-sync yes");
     must(master, "CONFIG SET repl-diskless-sync-delay 600");
 }
 
-static void await_listing(const struct node *newcomer, const struct node *master)
+static void ask_for_a_copy(const struct node *newcomer, const struct node *master)
 {
     must(newcomer, "REPLICAOF %s", address_words(master));
     AWAIT(text_has(ask(master, "INFO replication")->text, textf("port=%d,", newcomer->port)));
@@ -489,7 +490,7 @@ TEST_EACH(a_newcomer_that_awaits_its_first_copy_is_not_promoted, 8)
     thaw_sentinels(c);
     for (int i = 0; i < c->sentinels && newcomer == c->server[1]; i++)
         node_await_log(c->sentinel[i], "+quarantine");
-    await_listing(newcomer, master);
+    ask_for_a_copy(newcomer, master);
     for (int i = 0; i < c->sentinels; i++)
         AWAIT(text_number(member_field(c->sentinel[i], MASTER, newcomer, "master-port")) ==
               master->port);
@@ -507,14 +508,22 @@ TEST_EACH(a_newcomer_that_awaits_its_first_copy_is_not_promoted, 8)
 
 TEST_EACH(the_id_that_a_first_replica_brings_is_saved_before_it_has_its_copy, FLAVOURS)
 {
-    struct cluster *c =
-        ON_FLAVOUR(_i, .replicas = NONE,
-                   .server_config = "repl-diskless-sync yes\nrepl-diskless-sync-delay 600");
+    struct cluster *c = ON_FLAVOUR(_i, .replicas = NONE, .server_config = WITHHOLD_COPIES);
     struct node *master = c->server[0], *replica = cluster_add_server(c, NULL);
     tell_sentinels(c, "SENTINEL DEBUG INFO-PERIOD 2000000000");
     node_start(replica);
-    await_listing(replica, master);
+    ask_for_a_copy(replica, master);
     AWAIT(text_has(file_text(c->sentinel[0]->config), node_info(master, "master_replid")));
+}
+
+/* A master with the key "ours", and its replica. No sentinel has started. */
+static struct cluster *unwatched_pair(void)
+{
+    struct cluster *c =
+        CLUSTER_NEW(.server_program = flavour(0), .replicas = 1, .server_config = APPEND_ONLY);
+    cluster_start_servers(c);
+    must(c->server[0], "SET ours 1");
+    return c;
 }
 
 /* Waits until they have met, and have accepted the master. */
@@ -529,14 +538,11 @@ static void start_sentinels_on(struct cluster *c, const struct node *master)
 
 TEST(new_sentinels_do_not_measure_a_master_against_a_newcomer)
 {
-    struct cluster *c =
-        CLUSTER_NEW(.server_program = flavour(0), .replicas = 1, .server_config = APPEND_ONLY);
+    struct cluster *c = unwatched_pair();
     struct node *master = c->server[0], *newcomer = c->server[1];
-    cluster_start_servers(c);
-    must(master, "SET ours 1");
     add_newcomer(c, newcomer);
     AWAIT(node_info_number(master, "uptime_in_seconds") >= 5);
-    await_listing(newcomer, master);
+    ask_for_a_copy(newcomer, master);
     start_sentinels_on(c, master);
     assert_master_stays(c, master);
     ck_assert_int_eq(times_logged(c, "+sdown master"), 0);
@@ -550,15 +556,12 @@ TEST(new_sentinels_do_not_measure_a_master_against_a_newcomer)
 
 TEST(new_sentinels_do_not_take_the_replica_of_a_restarted_master_for_a_newcomer)
 {
-    struct cluster *c =
-        CLUSTER_NEW(.server_program = flavour(0), .replicas = 1, .server_config = APPEND_ONLY);
+    struct cluster *c = unwatched_pair();
     struct node *master = c->server[0], *replica = c->server[1];
-    cluster_start_servers(c);
-    must(master, "SET ours 1");
     server_await_sync(replica, master);
-    node_configure(master, "repl-diskless-sync yes\nrepl-diskless-sync-delay 600");
+    node_configure(master, WITHHOLD_COPIES);
     node_restart(master);
-    await_listing(replica, master);
+    ask_for_a_copy(replica, master);
     start_sentinels_on(c, master);
     node_kill(master);
     ck_assert(has_key(cluster_await_failover(c, 0, master), "ours"));

@@ -792,18 +792,16 @@ TEST(a_reset_on_both_sides_of_a_cut_does_not_part_the_group_for_good)
     play((struct setting){3, 2, PERSIST_AOF}, reset_on_both_sides_of_a_cut);
 }
 
-/* The sentinel beside the master has never heard of a replica, nor its peers through a server. */
+/* The sentinel beside the master has never heard its peers through a server. */
 static void forget_the_replicas_behind_a_cut(struct server *r, struct os *s)
 {
-    const struct group *g = sentinel_group(s, r->set);
     struct peer *p;
     world.reset = true;
     isolate(1U << 0, in_ms(7000));
-    while (g->master->next != NULL)
-        node_remove(g->master->next);
+    operator_say(&s->process, "SENTINEL RESET *");
     crash_server(&r[0], in_ms(5), false);
     wait_ms(6900);
-    ck_assert_ptr_null(g->nodes->next);
+    ck_assert_ptr_null(sentinel_group(s, r->set)->nodes->next);
     EACH (p, s->sentinel.peers)
         p->vouched = false;
     sentinel_freeze(s, in_ms(1000));
