@@ -395,6 +395,9 @@ static void read_in(struct socket *s)
             move(s, TIER_BUSY);
         notify(s, CONN_INPUT);
     } else if (got == 0 || errno != EAGAIN) {
+        /* A client that has only shut its end can still be given what was queued in this turn. */
+        if (s->kind == KIND_ACCEPTED)
+            write_some(s);
         fail(s, ECONNRESET);
     }
 }
